@@ -1,0 +1,1 @@
+"""Why the scores differ: one experiment a module."""

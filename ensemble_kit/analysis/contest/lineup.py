@@ -1,0 +1,94 @@
+"""The models to compare: the user's own, the default line-up, or one learner in every kind of ensemble."""
+
+import copy
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from sklearn.base import clone
+from sklearn.dummy import DummyClassifier, DummyRegressor
+
+from ensemble_kit.analysis.contest.problem import CLASSIFICATION, REGRESSION, task_of
+
+DEFAULT_NAMES = ("tree", "bagging", "random_forest", "adaboost", "gradient_boosting")
+
+
+def default_models(task: str, n_estimators: int | None = None, n_jobs: int | None = None) -> dict[str, Any]:
+    """One tree and the four ensembles of trees, unfitted and unseeded, under `DEFAULT_NAMES`."""
+    from ensemble_kit import ensembles, learners
+
+    classifies = task == CLASSIFICATION
+    tree = learners.DecisionTreeClassifier if classifies else learners.DecisionTreeRegressor
+    forest = ensembles.RandomForestClassifier if classifies else ensembles.RandomForestRegressor
+    bagging, adaboost, boosting = _ensembles_of_any_learner(task)
+    settings = _settings(n_estimators, n_jobs)
+    models = [tree(), *(ensemble(**settings) for ensemble in (bagging, forest, adaboost, boosting))]
+    return dict(zip(DEFAULT_NAMES, models, strict=True))
+
+
+def models_around(learner: Any, task: str, n_estimators: int | None, n_jobs: int | None) -> dict[str, Any]:
+    """One learner alone, bagged, and under each booster that can take it."""
+    bagging, adaboost, boosting = _ensembles_of_any_learner(task)
+    settings = _settings(n_estimators, n_jobs)
+    learner_task = task_of(learner) or task
+    if (learner_task, task) == (CLASSIFICATION, REGRESSION):
+        raise ValueError(f"{type(learner).__name__} is a classifier, but the task is regression.")
+    models = {}
+    if learner_task == task:
+        models["alone"] = learner
+        models["bagging"] = bagging(learner, **settings)
+        models["adaboost"] = adaboost(learner, **settings)
+    # Gradient boosting fits its members to numbers, whatever the task.
+    if learner_task == REGRESSION:
+        models["gradient_boosting"] = boosting(learner, **settings)
+    return models
+
+
+def named_models(models: Any) -> dict[str, Any]:
+    """A dict, (name, model) pairs, or a list of models, which are then named after their classes."""
+    if isinstance(models, Mapping):
+        models = list(models.items())
+    if not isinstance(models, list | tuple) or not models:
+        raise ValueError("models must be a dict of names and models, with at least one entry.")
+    pairs = [entry if isinstance(entry, tuple) else (type(entry).__name__, entry) for entry in models]
+    for name, count in Counter(str(name) for name, _ in pairs).items():
+        if count > 1:
+            raise ValueError(f"{count} models are called {name!r}. Pass a dict that gives each its own name.")
+    return {str(name): model for name, model in pairs}
+
+
+def baseline_model(task: str) -> Any:
+    """Ignores the features: it predicts the commonest class with the class shares, or the mean."""
+    return DummyClassifier() if task == CLASSIFICATION else DummyRegressor()
+
+
+def seeded_copy(model: Any, seed: int) -> Any:
+    """An unfitted copy, in which each `random_state` left at None is `seed`, so that a rerun agrees."""
+    if isinstance(model, type):
+        raise ValueError(f"Pass an instance, {model.__name__}(), not the class.")
+    if not (hasattr(model, "fit") and hasattr(model, "predict")):
+        raise ValueError(f"{model!r} is not a model: it needs fit and predict methods.")
+    if not hasattr(model, "get_params"):
+        model = copy.deepcopy(model)
+        if getattr(model, "random_state", seed) is None:
+            model.random_state = seed
+        return model
+    model = clone(model)
+    settings = model.get_params()
+    # An ensemble that has a seed gives its members theirs.
+    seeds = ["random_state"] if "random_state" in settings else settings
+    unset = [key for key in seeds if key.split("__")[-1] == "random_state" and settings[key] is None]
+    return model.set_params(**dict.fromkeys(unset, seed)) if unset else model
+
+
+def _ensembles_of_any_learner(task: str) -> tuple[Any, Any, Any]:
+    from ensemble_kit import ensembles
+
+    if task == CLASSIFICATION:
+        return ensembles.BaggingClassifier, ensembles.AdaBoostClassifier, ensembles.GradientBoostingClassifier
+    return ensembles.BaggingRegressor, ensembles.AdaBoostRegressor, ensembles.GradientBoostingRegressor
+
+
+def _settings(n_estimators: int | None, n_jobs: int | None) -> dict[str, Any]:
+    given = {"n_estimators": n_estimators, "n_jobs": n_jobs}
+    return {name: value for name, value in given.items() if value is not None}

@@ -1,0 +1,117 @@
+"""The results of all folds, and what follows from them: means, intervals and the ranking."""
+
+from functools import cached_property
+from typing import Any
+
+import attrs
+import numpy as np
+import pandas as pd
+
+from ensemble_kit.analysis.contest.dataset import Dataset
+from ensemble_kit.analysis.contest.metrics import Metric
+from ensemble_kit.analysis.contest.problem import Problem
+from ensemble_kit.analysis.contest.running import FoldResult
+from ensemble_kit.analysis.contest.significance import Estimate, estimate
+
+
+@attrs.frozen(eq=False)
+class Standings:
+    problem: Problem
+    metrics: list[Metric]
+    models: dict[str, Any]  # As compared: unfitted and seeded, with those that failed, without the baseline.
+    results: dict[str, list[FoldResult]]  # Of the models that finished, then of the baseline.
+    failures: dict[str, str]
+    baseline: str
+    n_jobs: int | None
+
+    @property
+    def metric(self) -> Metric:
+        """The one that ranks the models."""
+        return self.metrics[0]
+
+    @property
+    def finished(self) -> list[str]:
+        return [name for name in self.results if name != self.baseline]
+
+    @cached_property
+    def ranking(self) -> list[str]:
+        """Best first. Ties keep the order given, and models that lack the metric come last."""
+        means = [self.metric.sign * self.estimate(name, self.metric.name).mean for name in self.finished]
+        return [self.finished[position] for position in np.argsort(-np.array(means), kind="stable")]
+
+    @property
+    def best(self) -> str:
+        return self.ranking[0]
+
+    def scores(self, name: str, metric: str) -> np.ndarray:
+        return np.array([fold.scores[metric] for fold in self.results[name]])
+
+    def defined_folds(self, metric: str) -> np.ndarray:
+        """A fold that gives no model a score is left out for all, so the means still cover the same rows."""
+        return ~np.isnan([self.scores(name, metric) for name in self.results]).all(axis=0)
+
+    def estimate(self, name: str, metric: str) -> Estimate:
+        return estimate(*self._samples(name, metric), self.problem)
+
+    def lead_over(self, name: str) -> Estimate:
+        """How far the best model is ahead of this one, fold by fold."""
+        best, other = self._samples(self.best, self.metric.name), self._samples(name, self.metric.name)
+        scores, replicates = (self.metric.sign * (a - b) for a, b in zip(best, other, strict=True))
+        return estimate(scores, replicates, self.problem)
+
+    def _samples(self, name: str, metric: str) -> tuple[np.ndarray, np.ndarray]:
+        defined = self.defined_folds(metric)
+        replicates = np.array([fold.replicates[metric] for fold in self.results[name]])
+        return self.scores(name, metric)[defined], replicates[defined].ravel()
+
+    def costs(self, name: str) -> dict[str, float]:
+        """Times are medians, because the first fold may also pay for loading compiled code."""
+        folds = self.results[name]
+        return {
+            "fit_seconds": float(np.median([fold.fit_seconds for fold in folds])),
+            "predict_seconds": float(np.median([fold.predict_seconds for fold in folds])),
+            "size_bytes": folds[0].size_bytes,
+        }
+
+    def fitted(self, name: str) -> list[Any]:
+        """The models of the first few folds."""
+        return [fold.fitted for fold in self.results[name] if fold.fitted is not None]
+
+    @cached_property
+    def _first_tests(self) -> tuple[np.ndarray, np.ndarray]:
+        """The rows that were ever held out, and where each first appears among all folds' test rows."""
+        return np.unique(np.concatenate([test for _, test in self.problem.folds]), return_index=True)
+
+    @property
+    def held_out(self) -> Dataset:
+        return self.problem.scored.take(self._first_tests[0])
+
+    def held_out_predictions(self, name: str) -> np.ndarray:
+        """One for each row of `held_out`. Classes are given as positions."""
+        return np.concatenate([fold.answers.predictions for fold in self.results[name]])[self._first_tests[1]]
+
+    def held_out_probabilities(self, name: str) -> np.ndarray | None:
+        parts = [part for fold in self.results[name] if (part := fold.answers.probabilities) is not None]
+        return np.concatenate(parts)[self._first_tests[1]] if parts else None
+
+    def for_every_row(self, values: np.ndarray) -> np.ndarray:
+        """Spreads values for `held_out` over all rows. Those that were never held out get NaN."""
+        rows, n_rows = self._first_tests[0], len(self.problem.scored)
+        if len(rows) == n_rows:
+            return values
+        spread = np.full((n_rows, *values.shape[1:]), np.nan, float if values.dtype.kind == "f" else object)
+        spread[rows] = values
+        return spread
+
+    def to_frame(self) -> pd.DataFrame:
+        rows = {}
+        for name in [*self.ranking, self.baseline]:
+            row = {}
+            for metric in self.metrics:
+                score = self.estimate(name, metric.name)
+                row[metric.name] = score.mean
+                row[f"{metric.name}_low"] = score.mean - score.margin
+                row[f"{metric.name}_high"] = score.mean + score.margin
+            p_value = np.nan if name == self.best else self.lead_over(name).p_value
+            rows[name] = row | {"p_value": p_value} | self.costs(name)
+        return pd.DataFrame.from_dict(rows, orient="index").rename_axis("model")
