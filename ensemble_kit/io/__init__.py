@@ -1,0 +1,1 @@
+"""Tables in; predictions, model files and ONNX out."""

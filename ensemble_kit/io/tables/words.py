@@ -1,0 +1,80 @@
+"""Text as people type it: stray spaces, spellings of "missing", and the names of columns."""
+
+import difflib
+import re
+import unicodedata
+from collections.abc import Iterable, Sequence
+
+from ensemble_kit.io.tables.records import TableError, listed, quoted
+
+SPREADSHEET_ERRORS = frozenset({"#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"})
+
+# Exact spellings, since "Na" is sodium and "Nan" a name. "None" and "-" are often real categories.
+MISSING_ANYWHERE = SPREADSHEET_ERRORS | {
+    *("", "?", "NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "NaN", "nan", "NaT", "NULL", "null", r"\N")
+}
+_MISSING_AMONG_NUMBERS = {word.casefold() for word in MISSING_ANYWHERE} | {
+    *(
+        "none",
+        "nil",
+        "n.a.",
+        "n.a",
+        "(null)",
+        "-nan",
+        ".",
+        "..",
+        "-",
+        "--",
+        "---",
+        "\N{EN DASH}",
+        "\N{EM DASH}",
+    )
+}
+
+
+def is_missing_number(cell: str) -> bool:
+    """Whether a cell in a column of numbers or dates says that there is no value."""
+    return cell.casefold() in _MISSING_AMONG_NUMBERS
+
+
+def tidy(cell: str) -> str:
+    """Removes differences that nobody can see: padding, no-break spaces, and how an accent is stored."""
+    if not cell.isascii():
+        cell = unicodedata.normalize("NFC", cell).replace("\N{NO-BREAK SPACE}", " ").replace("\ufeff", "")
+    return cell.rstrip("\0").strip()
+
+
+def loosely(text: str) -> str:
+    """The same for two spellings that differ only in case, width, spaces or underscores."""
+    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", text).casefold())
+
+
+def find_column(wanted: str | int, names: Sequence[str], purpose: str) -> str:
+    """The column that a user means by a name, in any letter case, or by a position counted from 0."""
+    if isinstance(wanted, str):
+        if wanted in names:
+            return wanted
+        alike = [name for name in names if loosely(name) == loosely(wanted)]
+        if len(alike) > 1:
+            raise TableError(
+                f"{quoted(wanted)} could be any of the columns {listed(alike)}. Spell it exactly."
+            )
+        if alike:
+            return alike[0]
+        if not re.fullmatch(r"-?\d+", wanted):
+            close = difflib.get_close_matches(wanted, names, n=1)
+            hint = f"Did you mean {quoted(close[0])}?" if close else f"The columns are {listed(names, 20)}."
+            raise TableError(f"There is no column {quoted(wanted)} {purpose}. {hint}")
+    if not -len(names) <= int(wanted) < len(names):
+        raise TableError(f"There is no column {wanted} {purpose}: positions run from 0 to {len(names) - 1}.")
+    return names[int(wanted)]
+
+
+def find_columns(wanted: Iterable[str], names: Sequence[str], purpose: str) -> list[str]:
+    """Like `find_column`, where each item may also be a list with commas."""
+    found = []
+    for item in wanted:
+        is_one_name = "," not in item or loosely(item) in map(loosely, names)
+        for part in [item] if is_one_name else item.split(","):
+            found.append(find_column(part, names, purpose))
+    return list(dict.fromkeys(found))
