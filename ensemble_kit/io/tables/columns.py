@@ -90,7 +90,9 @@ class ColumnReader:
         cells = np.strings.strip(block.columns[name])
         present = self._present(cells)
         if numbers.look_like_codes(cells[present]):
-            self.notes.tell(f"Column {quoted(name)} has leading zeros, so it is read as categories.")
+            self.notes.tell(
+                f"Column {quoted(name)} has digits that a number would lose, so it is read as categories."
+            )
             return self.levels(block, name).as_series()
         if (values := self._plain_numbers(cells, present)) is not None:
             return whole_if_possible(values, cells)
@@ -187,11 +189,14 @@ class ColumnReader:
         if (stray := _strays(levels, readings)).any():
             level = int(np.argmax(stray))
             others = int(levels.counts[stray].sum()) - 1
+            may_be_header = levels.name in self.source.unnamed and levels.codes[0] == level
             raise TableError(
                 f"Column {name} holds {spelling.noun}s, but {self._cell(levels, level)}"
                 + (f", and {counted(others, 'more cell')} cannot be read either" if others else "")
                 + f". Correct it, or pass --missing {quoted(levels.cells[level])} if it means no value, "
                 f"or train with --category {name}."
+                + " If that row names the columns, pass --header."
+                * bool(may_be_header)
             )
         if spelling is NUMBER and len(signs := numbers.currencies(levels.cells)) > 1:
             raise TableError(f"Column {name} mixes the currencies {listed(signs)}. Convert them to one.")

@@ -12,11 +12,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any
 
+import attrs
+
 from ensemble_kit.io.tables.layout import SAMPLE_ROWS, Row, find_table
 from ensemble_kit.io.tables.numbers import is_number
 from ensemble_kit.io.tables.records import Notes, ReadingOptions, Source, TableError
 
 _OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+MOST_COMMENT_LINES = 1000
 _BYTES_THAT_SHOW_THE_ENCODING = 2**24
 # What spreadsheets save, the likeliest first.
 _ENCODINGS = ["utf_8", "cp1252", "cp1251", "cp1250", "utf_16", "cp932", "gb18030", "cp949", "cp950"]
@@ -33,10 +36,10 @@ def open_delimited(
     encoding = options.encoding or _encoding(path, notes)
     with _OPENERS.get(path.suffix.lower(), open)(path, "rt", encoding=encoding) as file:
         try:
-            head = list(itertools.islice(file, SAMPLE_ROWS))
-            head[:1] = [line.removeprefix("\ufeff") for line in head[:1]]
+            lines = itertools.chain([file.readline().removeprefix("\ufeff")], file)
+            head = _head(lines, notes)
             separator = options.separator or _separator(head)
-            rows = _rows(itertools.chain(head, file), separator)
+            rows = _rows(itertools.chain(head, lines), separator)
             yield find_table(rows, options.header, expected, notes, separator)
         except UnicodeDecodeError as error:
             raise TableError(
@@ -68,6 +71,16 @@ def _rank(match: Any) -> int:
     return min(map(_ENCODINGS.index, match.could_be_from_charset))
 
 
+def _head(lines: Iterator[str], notes: Notes) -> list[str]:
+    """The first lines. A long run of comments, which would crowd out the table, is made blank."""
+    head = list(itertools.islice(lines, MOST_COMMENT_LINES))
+    n_comments = next((index for index, line in enumerate(head) if not line.startswith("#")), 0)
+    if n_comments > 5:
+        notes.warn(f"Skipped lines 1 to {n_comments - 1}, which are comments above the table.")
+        head[: n_comments - 1] = ["\n"] * (n_comments - 1)  # The last may be the header.
+    return head
+
+
 def _rows(lines: Iterable[str], separator: str) -> Iterator[Row]:
     if separator == " ":  # Columns that are lined up with any number of spaces and tabs.
         lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
@@ -85,26 +98,34 @@ def _rows(lines: Iterable[str], separator: str) -> Iterator[Row]:
 
 def _separator(lines: list[str]) -> str:
     """The separator that cuts the most lines into the same number of fields."""
-    fits = {separator: _fit(lines, separator) for separator in "\t;|,"}
-    best = max(fits, key=fits.__getitem__)
-    evenness, numeric_share = fits[best]
+    lines = [line for line in lines if line.strip()][:SAMPLE_ROWS]
+    fits = {separator: _Fit.of(lines, separator) for separator in "\t;|,"}
+    separator = max(fits, key=lambda separator: (fits[separator].evenness, fits[separator].numeric_share))
+    best, spaces = fits[separator], _Fit.of(lines, " ")
     # Words have spaces between them too, so spaces need more to show for themselves.
-    space_evenness, space_numeric_share = _fit(lines, " ")
-    enough_numbers = numeric_share if space_evenness > evenness else max(0.5, numeric_share)
-    if space_evenness >= 0.9 and (evenness < 0.5 or space_numeric_share > enough_numbers):
-        return " "
-    return best if evenness >= 0.5 else ","
+    if spaces.evenness < 0.9 or "," in spaces.words:
+        return separator if best.evenness >= 0.5 else ","
+    enough_numbers = max(best.numeric_share, 0.0 if spaces.evenness > best.evenness else 0.5)
+    is_better = spaces.numeric_share > enough_numbers and separator not in "".join(spaces.words)
+    return " " if best.evenness < 0.5 or is_better else separator
 
 
-def _fit(lines: list[str], separator: str) -> tuple[float, float]:
-    """The share of rows that have the usual number of fields, and the share of fields that are numbers."""
-    rows = []
-    with contextlib.suppress(TableError):  # The sample may end inside quotes; real faults come up later.
-        for _, cells in _rows(lines, separator):
-            if "".join(cells).strip() and not (cells[0].startswith("#") and len(cells) == 1):
-                rows.append(cells)
-    widths = Counter(len(cells) for cells in rows if len(cells) > 1)
-    if not widths:
-        return 0.0, 0.0
-    fields = [cell.strip() for cells in rows[-5:] for cell in cells[:100]]
-    return max(widths.values()) / len(rows), sum(map(is_number, fields)) / len(fields)
+@attrs.frozen
+class _Fit:
+    evenness: float = 0.0  # The share of rows that have the usual number of fields.
+    numeric_share: float = 0.0
+    words: Sequence[str] = ()  # Some of the fields that are not numbers.
+
+    @classmethod
+    def of(cls, lines: list[str], separator: str) -> "_Fit":
+        rows = []
+        with contextlib.suppress(TableError):  # The sample may end inside quotes; real faults come up later.
+            for _, cells in _rows(lines, separator):
+                if "".join(cells).strip() and not (cells[0].startswith("#") and len(cells) == 1):
+                    rows.append(cells)
+        widths = Counter(len(cells) for cells in rows if len(cells) > 1)
+        if not widths:
+            return cls()
+        fields = [cell.strip() for cells in rows[-5:] for cell in cells[:100]]
+        words = [field for field in fields if not is_number(field)]
+        return cls(max(widths.values()) / len(rows), 1 - len(words) / len(fields), words)

@@ -9,7 +9,7 @@ import attrs
 import numpy as np
 
 from ensemble_kit.io.tables.dates import looks_like_date
-from ensemble_kit.io.tables.numbers import is_number
+from ensemble_kit.io.tables.numbers import is_number, read_numbers
 from ensemble_kit.io.tables.records import (
     CELLS_IN_A_BLOCK,
     TEXT,
@@ -64,7 +64,7 @@ def find_table(
     names = shape.header_cells(start) if has_header else [""] * shape.width
     if not has_header:
         notes.tell(f"The file has no header, so its columns are named column_0 to column_{len(names) - 1}.")
-    elif header is None and not expected and sum(map(is_number, names)) > len(names) / 2:
+    elif header is None and not expected and not _are_years(list(filter(is_number, names))):
         notes.warn(f"Took the numbers in {unit} {line} as column names. Pass --no-header if they are data.")
     first_line = line + 1 if has_header else line if start else 0
     data = itertools.chain((row for row in head if row[0] >= first_line), rows)
@@ -179,28 +179,31 @@ class _Shape:
         words = [column for column, cell in enumerate(row) if cell and not _is_value(cell)]
         above_numbers = [c for c in words if c in self.numeric and not is_missing_number(row[c])]
         n_repeated = sum(row[c] in below[c] or row[c] in MISSING_ANYWHERE for c in words)
+        is_new_class = not n_repeated and any(len(below[c]) <= len(body) / 5 for c in words)
         values = self._values_in(index)
-        if n_repeated > len(words) / 2:
-            return False
         if not values:
-            return bool(above_numbers) or (bool(words) and not self.numeric)
+            is_wordy = bool(above_numbers) or is_new_class or (bool(words) and not self.numeric)
+            return is_wordy and n_repeated <= len(words) / 2
+        if n_repeated:
+            return False
         if len(above_numbers) >= len(values):
             return True
         # Numbers as names: 0, 1, 2, ... from a data frame, or years, or wavelengths.
-        if n_repeated or not _is_series(values) or (body and _is_series(self._values_in(index + 1))):
+        if not _is_rising(values) or all(cell in below[column] for column, cell in enumerate(row)):
             return False
-        return bool(above_numbers) or len(values) >= 5 or values[:2] == ["0", "1"] or _are_years(values)
+        first = 0 if len(values) < 5 else int(values[0] == "1")  # Real rows begin 1, 2, 3 often enough.
+        counting = len(values) > 2 and values == [str(first + step) for step in range(len(values))]
+        years = _are_years(values) and not (body and _are_years(self._values_in(index + 1)))
+        return bool(above_numbers) or (is_new_class and len(values) > 2) or counting or years
 
 
 def _is_value(cell: str) -> bool:
     return is_number(cell) or looks_like_date(cell)
 
 
-def _is_series(cells: list[str]) -> bool:
-    if len(cells) < 2 or not all(cell.isdecimal() for cell in cells):
-        return False
-    steps = {int(after) - int(before) for before, after in itertools.pairwise(cells)}
-    return len(steps) == 1 and min(steps) > 0 and (len(cells) > 2 or _are_years(cells))
+def _is_rising(cells: list[str]) -> bool:
+    values = np.fmin(*read_numbers(cells).T)
+    return len(cells) > 1 and bool((np.diff(values) > 0).all())
 
 
 def _are_years(cells: list[str]) -> bool:

@@ -81,8 +81,10 @@ def currencies(cells: Sequence[str]) -> list[str]:
 
 
 def look_like_codes(cells: np.ndarray) -> bool:
-    """Whether digits are padded with zeros, as in a postcode, which a number would lose."""
+    """Whether a number would lose digits: the zeros that lead a postcode, or the end of a very long ID."""
     lengths = np.strings.str_len(cells)
+    if lengths.max(initial=0) > 19 and np.strings.isdigit(cells).all():
+        return True
     padded = np.strings.startswith(cells, "0") & (lengths > 1)
     padded[padded] = np.strings.isdigit(cells[padded])
     if not padded.any() or np.strings.isdigit(cells).mean() < 0.9:

@@ -1,0 +1,63 @@
+"""What `compare` and `fit` both begin with: reading the training file, and saying what was read."""
+
+from pathlib import Path
+
+import attrs
+import pandas as pd
+
+from ensemble_kit.analysis.contest.problem import CLASSIFICATION, infer_task
+from ensemble_kit.analysis.display.text import count, listing
+from ensemble_kit.io.tables.records import ReadingOptions
+from ensemble_kit.io.tables.training import Roles, Table, read_training_table
+
+
+@attrs.frozen
+class Training:
+    source: str
+    table: Table
+    y: pd.Series
+    task: str
+    target_was_asked: bool
+
+    @classmethod
+    def read(
+        cls, file: Path, roles: Roles, options: ReadingOptions, task: str | None, source: str = ""
+    ) -> "Training":
+        table = read_training_table(file, roles, options)
+        assert table.y is not None
+        return cls(source or str(file), table, table.y, task or infer_task(table.y), roles.target is not None)
+
+    @property
+    def features(self) -> dict[str, str]:
+        """Dates and booleans are numbers to a model."""
+        kinds = self.table.X.dtypes.items()
+        return {name: "number" if dtype.kind in "biufmM" else "category" for name, dtype in kinds}
+
+    def description(self) -> list[str]:
+        table = self.table
+        names: dict[str, list[str]] = {"Numbers": [], "Dates": [], "Categories": []}
+        for (name, kind), dtype in zip(self.features.items(), table.X.dtypes, strict=True):
+            names["Categories" if kind == "category" else "Dates" if dtype.kind == "M" else "Numbers"].append(
+                name
+            )
+        target = f"Target: {self.y.name}"
+        if not self.target_was_asked:
+            target = f"TARGET: {self.y.name}  <-- the last column, as none was named. Choose with --target."
+        roles = {"Weights": table.weights, "Groups": table.groups}
+        return [
+            f"Read {count(len(self.y), 'row')} and {count(table.X.shape[1], 'feature')} from {self.source}.",
+            target,
+            f"Task: {self.task}, {self._target_values()}",
+            *(f"{kind} ({len(some):,}): {listing(some, 100)}" for kind, some in names.items() if some),
+            *(f"{role}: {column.name}" for role, column in roles.items() if column is not None),
+        ]
+
+    def _target_values(self) -> str:
+        if self.task == CLASSIFICATION or self.y.dtype.kind not in "iuf":
+            sizes = self.y.value_counts()
+            classes = listing(f"{label} ({size:,})" for label, size in sizes.items())
+            other = ". If they are amounts, pass --task regression." * (
+                self.y.dtype.kind in "iuf" and len(sizes) > 2
+            )
+            return f"{count(len(sizes), 'class', 'classes')}: {classes}{other}"
+        return f"from {self.y.min():,.6g} to {self.y.max():,.6g}"
