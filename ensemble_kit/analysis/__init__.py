@@ -1,6 +1,7 @@
 """Compares models and explains the result.
 
 comparison.py   `compare` and `Comparison`: all that a user calls
+explanations.py the analyses that a `Comparison` offers
 report.py       the comparison and its analyses as one page
 findings/       what the best model found
 causes/         why the scores differ

@@ -2,7 +2,6 @@
 
 import math
 import numbers
-import os
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,16 +9,20 @@ import attrs
 import numpy as np
 import pandas as pd
 
+from ensemble_kit.analysis import report
 from ensemble_kit.analysis.contest import lineup, verdict
-from ensemble_kit.analysis.contest.dataset import Dataset
 from ensemble_kit.analysis.contest.lineup import DEFAULT_NAMES, default_models
 from ensemble_kit.analysis.contest.metrics import choose_metrics
 from ensemble_kit.analysis.contest.problem import choose_task, infer_task, pose
+from ensemble_kit.analysis.contest.rows import Rows
 from ensemble_kit.analysis.contest.running import cross_validate
+from ensemble_kit.analysis.contest.score_plot import score_panel
 from ensemble_kit.analysis.contest.standings import Standings
-from ensemble_kit.analysis.display import terminal
+from ensemble_kit.analysis.display import markup, plots, terminal
+from ensemble_kit.analysis.explanations import Explanations
+from ensemble_kit.analysis.study import NotApplicable, Study
 
-__all__ = ["DEFAULT_NAMES", "Comparison", "compare", "default_models", "infer_task"]
+__all__ = ["DEFAULT_NAMES", "Comparison", "NotApplicable", "Study", "compare", "default_models", "infer_task"]
 
 
 def compare(
@@ -75,11 +78,21 @@ def compare(
     if test is not None and not (isinstance(test, tuple | list) and len(test) in (2, 3)):
         raise ValueError("test must be (X, y) or (X, y, sample_weight).")
     seed = _as_seed(random_state)
-    data = Dataset.checked(X, y, sample_weight, groups)
+    data = Rows.checked(X, y, sample_weight, groups)
     given = {} if models is None else lineup.named_models(models)
-    task = choose_task(task, y, [estimator, *given.values()])
-    problem = pose(data, None if test is None else Dataset.checked(*test), task, cv, seed)
+    task = choose_task(task, y, given.values() if estimator is None else [lineup.check_model(estimator)])
+    problem = pose(data, None if test is None else Rows.checked(*test), task, cv, seed)
     metrics = choose_metrics(scoring, problem)
+    call = report.python_call(
+        {
+            "models": given or None,
+            "estimator": estimator,
+            "n_estimators": n_estimators,
+            "cv": None if test else cv,
+        }
+        | {"scoring": scoring, "groups": groups, "sample_weight": sample_weight, "test": test}
+        | {"task": task, "random_state": seed}
+    )
 
     if models is None:
         if estimator is None:
@@ -101,7 +114,7 @@ def compare(
     if math.isnan(standings.estimate(standings.best, standings.metric.name).mean):
         reasons = verdict.notes(standings) or ["It needs probabilities, or more test rows in each fold."]
         raise ValueError(f"No model could be scored by {standings.metric.name}. {' '.join(reasons)}")
-    return Comparison(standings)
+    return Comparison(standings, call)
 
 
 def _as_seed(random_state: Any) -> int:
@@ -115,10 +128,8 @@ def _as_seed(random_state: Any) -> int:
 
 
 @attrs.frozen(eq=False, repr=False)
-class Comparison:
+class Comparison(Explanations):
     """The result of `compare`. It prints as a table, and its methods explain it."""
-
-    _standings: Standings
 
     @property
     def task(self) -> str:
@@ -213,8 +224,9 @@ class Comparison:
             "failures": dict(self.failures),
         }
 
-    def to_html(self, path: str | os.PathLike[str], *, command: str | None = None) -> None:
-        raise NotImplementedError
+    def plot(self, ax: Any = None, *, metric: str | None = None) -> Any:
+        """Draws each model's mean, interval and folds on `ax`, or on a new figure, and returns the Axes."""
+        return plots.show([score_panel(self._standings, metric)], "Held-out scores", ax)
 
     def _blocks(self) -> list[terminal.Block]:
         standings = self._standings
@@ -222,8 +234,9 @@ class Comparison:
         settings = [f"  {name}: {source}" for name, source in verdict.settings(standings).items()]
         table = verdict.score_table(standings)
         return [
-            *[verdict.setting(standings), "", table, "", finding, *verdict.notes(standings)],
-            *["", verdict.legend(standings), "Settings compared:", *settings],
+            *(verdict.setting(standings), "", table, ""),
+            *(finding, *verdict.notes(standings), ""),
+            *(verdict.legend(standings), "Settings compared:", *settings),
         ]
 
     def __repr__(self) -> str:
@@ -231,3 +244,6 @@ class Comparison:
 
     def __rich_console__(self, console: Any, options: Any) -> Iterator[Any]:
         yield terminal.renderable(self._blocks(), options.max_width)
+
+    def _repr_html_(self) -> str:
+        return markup.for_notebook(self._blocks())

@@ -5,12 +5,12 @@ from typing import Any
 import attrs
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, clone
-from sklearn.pipeline import Pipeline
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import has_fit_parameter
 
-from ensemble_kit.analysis.contest.dataset import Dataset
 from ensemble_kit.analysis.contest.problem import Problem
+from ensemble_kit.analysis.contest.rows import Rows
+from ensemble_kit.core.adapter import _weight_argument
+from ensemble_kit.core.learner_settings import fresh_copy
 
 
 @attrs.frozen(eq=False)
@@ -47,34 +47,28 @@ class NumberedLabels(ClassifierMixin, BaseEstimator):
         return self.estimator_.predict_proba(X)
 
 
-def fit_copy(model: Any, rows: Dataset, seed: int) -> Any:
+def fit_copy(model: Any, rows: Rows, seed: int) -> Any:
     """A fitted copy of `model`. One that takes no weights learns from a weighted resample."""
-    weights = {}
-    if rows.weights is not None:
-        if keyword := weight_keyword(model):
-            weights[keyword] = rows.weights
-        else:
-            rows = _resample(rows, seed)
-    fitted = clone(model, safe=False)
+    keyword, is_required = _weight_argument(model)
+    if rows.weights is not None and not keyword:
+        rows = _resample(rows, seed)
+    weights = {keyword: rows.row_weights} if keyword and (is_required or rows.weights is not None) else {}
+    fitted = fresh_copy(model)
     try:
-        fitted.fit(rows.X, rows.y, **weights)
+        returned = fitted.fit(rows.X, rows.y, **weights)
     except ValueError as error:
         # XGBoost's words. It leaves the numbering of labels to its caller.
         if "Invalid classes inferred" not in str(error):
             raise
         return NumberedLabels(model).fit(rows.X, rows.y, **weights)
-    return fitted
+    return returned if hasattr(returned, "predict") else fitted
 
 
-def weight_keyword(model: Any) -> str | None:
-    if isinstance(model, Pipeline):
-        name, last = model.steps[-1]
-        keyword = weight_keyword(last)
-        return keyword and f"{name}__{keyword}"
-    return "sample_weight" if has_fit_parameter(model, "sample_weight") else None
+def takes_weights(model: Any) -> bool:
+    return _weight_argument(model)[0] is not None
 
 
-def _resample(rows: Dataset, seed: int) -> Dataset:
+def _resample(rows: Rows, seed: int) -> Rows:
     present = np.flatnonzero(rows.row_weights)
     weights = rows.row_weights[present]
     if np.ptp(weights) > 0:

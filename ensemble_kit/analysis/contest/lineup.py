@@ -1,22 +1,21 @@
 """The models to compare: the user's own, the default line-up, or one learner in every kind of ensemble."""
 
-import copy
 from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from sklearn.base import clone
 from sklearn.dummy import DummyClassifier, DummyRegressor
 
+from ensemble_kit import ensembles, learners
 from ensemble_kit.analysis.contest.problem import CLASSIFICATION, REGRESSION, task_of
+from ensemble_kit.core.learner_settings import fresh_copy, seed_names, settings_of, with_settings
+from ensemble_kit.protocols import WeakLearner
 
 DEFAULT_NAMES = ("tree", "bagging", "random_forest", "adaboost", "gradient_boosting")
 
 
 def default_models(task: str, n_estimators: int | None = None, n_jobs: int | None = None) -> dict[str, Any]:
     """One tree and the four ensembles of trees, unfitted and unseeded, under `DEFAULT_NAMES`."""
-    from ensemble_kit import ensembles, learners
-
     classifies = task == CLASSIFICATION
     tree = learners.DecisionTreeClassifier if classifies else learners.DecisionTreeRegressor
     forest = ensembles.RandomForestClassifier if classifies else ensembles.RandomForestRegressor
@@ -54,7 +53,7 @@ def named_models(models: Any) -> dict[str, Any]:
     for name, count in Counter(str(name) for name, _ in pairs).items():
         if count > 1:
             raise ValueError(f"{count} models are called {name!r}. Pass a dict that gives each its own name.")
-    return {str(name): model for name, model in pairs}
+    return {str(name): check_model(model) for name, model in pairs}
 
 
 def baseline_model(task: str) -> Any:
@@ -62,28 +61,26 @@ def baseline_model(task: str) -> Any:
     return DummyClassifier() if task == CLASSIFICATION else DummyRegressor()
 
 
-def seeded_copy(model: Any, seed: int) -> Any:
-    """An unfitted copy, in which each `random_state` left at None is `seed`, so that a rerun agrees."""
+def check_model(model: Any) -> Any:
     if isinstance(model, type):
         raise ValueError(f"Pass an instance, {model.__name__}(), not the class.")
-    if not (hasattr(model, "fit") and hasattr(model, "predict")):
+    if not isinstance(model, WeakLearner):
         raise ValueError(f"{model!r} is not a model: it needs fit and predict methods.")
-    if not hasattr(model, "get_params"):
-        model = copy.deepcopy(model)
-        if getattr(model, "random_state", seed) is None:
-            model.random_state = seed
-        return model
-    model = clone(model)
-    settings = model.get_params()
+    return model
+
+
+def seeded_copy(model: Any, seed: int) -> Any:
+    """An unfitted copy, in which each `random_state` left at None is `seed`, so that a rerun agrees."""
+    model = fresh_copy(model)
+    seeds, settings = seed_names(model), settings_of(model)
     # An ensemble that has a seed gives its members theirs.
-    seeds = ["random_state"] if "random_state" in settings else settings
-    unset = [key for key in seeds if key.split("__")[-1] == "random_state" and settings[key] is None]
-    return model.set_params(**dict.fromkeys(unset, seed)) if unset else model
+    if "random_state" in seeds and "n_estimators" in settings:
+        seeds = ["random_state"]
+    unset = [name for name in seeds if settings.get(name) is None]
+    return with_settings(model, dict.fromkeys(unset, seed)) if unset else model
 
 
 def _ensembles_of_any_learner(task: str) -> tuple[Any, Any, Any]:
-    from ensemble_kit import ensembles
-
     if task == CLASSIFICATION:
         return ensembles.BaggingClassifier, ensembles.AdaBoostClassifier, ensembles.GradientBoostingClassifier
     return ensembles.BaggingRegressor, ensembles.AdaBoostRegressor, ensembles.GradientBoostingRegressor

@@ -11,9 +11,9 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
-from ensemble_kit.analysis.contest.dataset import Dataset
 from ensemble_kit.analysis.contest.fitting import Answers
-from ensemble_kit.analysis.contest.problem import Problem, task_of
+from ensemble_kit.analysis.contest.problem import CLASSIFICATION, REGRESSION, Problem
+from ensemble_kit.analysis.contest.rows import Rows
 
 CLASSIFICATION_METRICS = ("accuracy", "roc_auc", "log_loss")
 REGRESSION_METRICS = ("rmse", "mae", "r2")
@@ -37,11 +37,11 @@ class Metric:
         """1 if more is better, and -1 if less is."""
         return -1 if isinstance(self.scorer, str) and self.scorer in LOSSES else 1
 
-    def score(self, fitted: Any, answers: Answers, rows: Dataset, problem: Problem) -> float:
+    def score(self, fitted: Any, answers: Answers, rows: Rows, problem: Problem) -> float:
         """NaN where the metric has no meaning, as ROC AUC has none for rows of one class."""
         weights = {} if rows.weights is None else {"sample_weight": rows.weights}
         if not isinstance(self.scorer, str):
-            model = fitted if task_of(fitted) else Replay(answers, problem.classes)
+            model = fitted if hasattr(fitted, "__sklearn_tags__") else Replay(answers, problem.classes)
             return float(self.scorer(model, rows.X, rows.y, **weights))
         truth, labels = rows.y, problem.classes
         if problem.classifies:
@@ -114,7 +114,15 @@ def choose_metrics(scoring: Any, problem: Problem) -> list[Metric]:
             close = difflib.get_close_matches(str(scorer).lower(), known, cutoff=0.5)
             usual = CLASSIFICATION_METRICS if problem.classifies else REGRESSION_METRICS
             raise ValueError(f"There is no metric called {scorer!r}. Try {', '.join(close or usual)}.")
+        elif isinstance(scorer, str) and _is_for_regression(scorer) == problem.classifies:
+            other = REGRESSION if problem.classifies else CLASSIFICATION
+            raise ValueError(f"{scorer} is a metric for {other}, but the task is {problem.task}.")
     return [Metric(str(name), scorer) for name, scorer in scoring.items()]
+
+
+def _is_for_regression(name: str) -> bool:
+    name = LOSSES.get(name, name)
+    return name in ("r2", "explained_variance") or "_error" in name or "_deviance" in name
 
 
 def _name_of(scorer: Any) -> str:

@@ -9,9 +9,11 @@ import attrs
 import numpy as np
 import pandas as pd
 from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, StratifiedKFold
-from sklearn.utils import get_tags
 
-from ensemble_kit.analysis.contest.dataset import Dataset
+from ensemble_kit.analysis.contest.rows import Rows
+from ensemble_kit.core.learner_settings import kind_of
+from ensemble_kit.data.containers import is_frame
+from ensemble_kit.data.validation import label_positions
 
 CLASSIFICATION, REGRESSION = "classification", "regression"
 # Whole numbers with more distinct values than this are counts or amounts, not the codes of classes.
@@ -24,8 +26,8 @@ Fold = tuple[np.ndarray, np.ndarray]
 class Problem:
     """A fold's training rows index `data`. Its test rows index `scored`, which is `data` or the test set."""
 
-    data: Dataset
-    scored: Dataset
+    data: Rows
+    scored: Rows
     folds: list[Fold]
     task: str
     classes: np.ndarray  # Sorted; empty for regression.
@@ -36,18 +38,18 @@ class Problem:
     def classifies(self) -> bool:
         return self.task == CLASSIFICATION
 
-    def training_rows(self, fold: int) -> Dataset:
+    def training_rows(self, fold: int) -> Rows:
         return self.data.take(self.folds[fold][0])
 
-    def test_rows(self, fold: int) -> Dataset:
+    def test_rows(self, fold: int) -> Rows:
         return self.scored.take(self.folds[fold][1])
 
     def codes(self, labels: np.ndarray) -> np.ndarray:
         """The position of each label in `classes`."""
-        codes = pd.Index(self.classes).get_indexer(np.asarray(labels).astype(self.classes.dtype))
-        if (codes < 0).any():
-            raise ValueError(f"It predicted {labels[codes < 0].tolist()[0]!r}, which is not a class of y.")
-        return codes
+        try:
+            return label_positions(labels, self.classes)
+        except KeyError as error:
+            raise ValueError(f"It predicted {error}, which is not a class of y.") from None
 
     def random(self) -> np.random.Generator:
         """A fresh generator, so that no analysis depends on those that ran before it."""
@@ -65,12 +67,8 @@ def infer_task(y: Any) -> str:
 
 
 def task_of(model: Any) -> str | None:
-    """The task that a model declares. A plain learner declares none."""
-    try:
-        kind = get_tags(model).estimator_type
-    except (AttributeError, TypeError):
-        return None
-    return {"classifier": CLASSIFICATION, "regressor": REGRESSION}.get(kind or "")
+    """The task that a model declares. A plain learner may declare none."""
+    return {"classifier": CLASSIFICATION, "regressor": REGRESSION}.get(kind_of(model) or "")
 
 
 def choose_task(task: str | None, y: Any, models: Iterable[Any]) -> str:
@@ -82,7 +80,7 @@ def choose_task(task: str | None, y: Any, models: Iterable[Any]) -> str:
     return task or infer_task(y)
 
 
-def pose(data: Dataset, test: Dataset | None, task: str, cv: Any, seed: int) -> Problem:
+def pose(data: Rows, test: Rows | None, task: str, cv: Any, seed: int) -> Problem:
     scored = data if test is None else test
     if task == CLASSIFICATION:
         classes = _classes(data.y, scored.y)
@@ -127,18 +125,18 @@ def _check_amounts(y: np.ndarray) -> None:
         raise ValueError(f"y is infinite in row {np.flatnonzero(~np.isfinite(y))[0]}.")
 
 
-def _with_columns_of(data: Dataset, test: Dataset) -> Dataset:
+def _with_columns_of(data: Rows, test: Rows) -> Rows:
     if test.names == data.names:
         return test
     positions = {name: position for position, name in enumerate(test.names)}
     if absent := [name for name in data.names if name not in positions]:
         raise ValueError(f"The test set lacks the column {absent[0]!r}.")
-    if not hasattr(test.X, "columns"):
+    if not is_frame(test.X):
         raise ValueError(f"The test set has {len(test.names)} columns, and X has {len(data.names)}.")
     return test.select([positions[name] for name in data.names])
 
 
-def _split(data: Dataset, task: str, cv: Any, seed: int) -> tuple[list[Fold], str]:
+def _split(data: Rows, task: str, cv: Any, seed: int) -> tuple[list[Fold], str]:
     if isinstance(cv, numbers.Integral):
         splitter, splitting = _default_splitter(data, task, int(cv), seed)
         with warnings.catch_warnings():
@@ -159,7 +157,7 @@ def _split(data: Dataset, task: str, cv: Any, seed: int) -> tuple[list[Fold], st
     return folds, f"{count} by {type(cv).__name__}" if hasattr(cv, "split") else f"{count} as given"
 
 
-def _default_splitter(data: Dataset, task: str, n_folds: int, seed: int) -> tuple[Any, str]:
+def _default_splitter(data: Rows, task: str, n_folds: int, seed: int) -> tuple[Any, str]:
     grouped = data.groups is not None
     units = len(data) if data.groups is None else len(pd.unique(data.groups))
     if n_folds < 2:

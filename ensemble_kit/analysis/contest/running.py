@@ -3,18 +3,19 @@
 import contextlib
 import pickle
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import attrs
 import numpy as np
 
-from ensemble_kit.analysis.contest.dataset import Dataset
 from ensemble_kit.analysis.contest.fitting import Answers, describe_error, fit_copy, predict, with_confidence
 from ensemble_kit.analysis.contest.metrics import Metric
 from ensemble_kit.analysis.contest.problem import Problem, task_of
+from ensemble_kit.analysis.contest.rows import Rows
 from ensemble_kit.analysis.contest.significance import jackknife_samples
 from ensemble_kit.analysis.display.progress import progress
+from ensemble_kit.parallel import spread, uses_processes
 
 # The analyses reuse fitted models. Keeping every fold's would take memory for nothing on a large table.
 ENOUGH_HELD_OUT_ROWS = 2_000
@@ -43,55 +44,66 @@ def n_kept_folds(problem: Problem) -> int:
     return min(len(held_out), int(np.searchsorted(held_out, ENOUGH_HELD_OUT_ROWS)) + 1)
 
 
-def run_jobs(title: str, function: Callable, shared: Any, jobs: Sequence, n_jobs: int | None) -> list[Any]:
-    """`function(shared, job)` for each job, or a `Failure` where that raised.
+def run_cases(
+    title: str,
+    function: Callable[[Any, Problem, Any], Any],
+    models: dict[str, Any],
+    problem: Problem,
+    cases: Sequence[Any],
+    n_jobs: int | None,
+) -> tuple[dict[str, list[Any]], dict[str, str]]:
+    """`function(model, problem, case)` for every model and case: the results, and the failed models' errors.
 
-    Ensembles use every core by themselves, so jobs run one after another unless `n_jobs` or an active
-    joblib back end says otherwise.
+    Ensembles use every core by themselves, so they take turns unless `n_jobs` or joblib says otherwise.
     """
+    shared = function, models, problem, cases
+    # Case by case, so that each process of a joblib back end gets slow models and quick ones.
+    jobs = [(name, case) for case in range(len(cases)) for name in models]
+    if n_jobs is None and not uses_processes():
+        outcomes: Iterator[Any] = (_attempt(shared, job) for job in jobs)
+    else:
+        outcomes = spread(_attempt, shared, jobs, n_jobs)
+    results: dict[str, list[Any]] = {name: [] for name in models}
+    failures: dict[str, str] = {}
     with progress(title, len(jobs)) as advance:
-        results = []
-        for job in jobs:
-            results.append(_attempt((function, shared), job))
+        for (name, _), outcome in zip(jobs, outcomes, strict=True):
+            if isinstance(outcome, Failure):
+                failures.setdefault(name, outcome.message)
+            results[name].append(outcome)
             advance()
-        return results
+    return {name: own for name, own in results.items() if name not in failures}, failures
 
 
-def _attempt(work: tuple[Callable, Any], job: Any) -> Any:
-    function, shared = work
+def _attempt(shared: tuple, job: tuple[str, int]) -> Any:
+    (function, models, problem, cases), (name, case) = shared, job
     try:
-        return function(shared, job)
+        return function(models[name], problem, cases[case])
     except Exception as error:  # Any model may fail in any way, and the others must go on.
-        return Failure(describe_error(error))
+        return Failure(describe_error(error) + _cure(error, models[name]))
 
 
-def gather(names: Sequence[str], results: list[Any]) -> tuple[dict[str, list[Any]], dict[str, str]]:
-    """Sorts the results of equally many jobs for each model into finished models and failed ones."""
-    finished, failed = {}, {}
-    n_jobs = len(results) // len(names)
-    for position, name in enumerate(names):
-        own = results[position * n_jobs : (position + 1) * n_jobs]
-        if failures := [result for result in own if isinstance(result, Failure)]:
-            failed[name] = failures[0].message
-        else:
-            finished[name] = own
-    return finished, failed
+def _cure(error: Exception, model: Any) -> str:
+    """Most models from elsewhere fail on text and missing values, each in words of its own."""
+    clues = "could not convert string", "contains NaN", "dtypes for data must be", "dtypes must be"
+    if "Encoded(" in describe_error(error) or not any(clue in str(error) for clue in clues):
+        return ""
+    return f" (Encoded({type(model).__name__}(...)) would give it plain numbers.)"
 
 
 def cross_validate(
     models: dict[str, Any], problem: Problem, metrics: list[Metric], n_jobs: int | None
 ) -> tuple[dict[str, list[FoldResult]], dict[str, str]]:
-    jobs = [(name, fold) for name in models for fold in range(len(problem.folds))]
-    return gather(list(models), run_jobs("Comparing", _run_fold, (models, problem, metrics), jobs, n_jobs))
+    cases = [(fold, metrics) for fold in range(len(problem.folds))]
+    return run_cases("Comparing", _run_fold, models, problem, cases, n_jobs)
 
 
-def _run_fold(shared: tuple[dict[str, Any], Problem, list[Metric]], job: tuple[str, int]) -> FoldResult:
-    (models, problem, metrics), (name, fold) = shared, job
-    if (declared := task_of(models[name])) not in (None, problem.task):
+def _run_fold(model: Any, problem: Problem, case: tuple[int, list[Metric]]) -> FoldResult:
+    fold, metrics = case
+    if (declared := task_of(model)) not in (None, problem.task):
         raise ValueError(f"This model is for {declared}, but the task is {problem.task}.")
     training, test = problem.training_rows(fold), problem.test_rows(fold)
     start = time.perf_counter()
-    fitted = fit_copy(models[name], training, problem.seed)
+    fitted = fit_copy(model, training, problem.seed)
     fit_end = time.perf_counter()
     predictions = predict(fitted, test.X, problem)
     predict_end = time.perf_counter()
@@ -99,7 +111,7 @@ def _run_fold(shared: tuple[dict[str, Any], Problem, list[Metric]], job: tuple[s
 
     errors: dict[str, str] = {}
 
-    def score(answers: Answers, rows: Dataset) -> dict[str, float]:
+    def score(answers: Answers, rows: Rows) -> dict[str, float]:
         scores = dict.fromkeys([metric.name for metric in metrics], np.nan)
         for metric in metrics if rows.row_weights.any() else []:
             try:

@@ -7,9 +7,9 @@ import attrs
 import numpy as np
 import pandas as pd
 
-from ensemble_kit.analysis.contest.dataset import Dataset
 from ensemble_kit.analysis.contest.metrics import Metric
 from ensemble_kit.analysis.contest.problem import Problem
+from ensemble_kit.analysis.contest.rows import Rows
 from ensemble_kit.analysis.contest.running import FoldResult
 from ensemble_kit.analysis.contest.significance import Estimate, estimate
 
@@ -48,7 +48,7 @@ class Standings:
 
     def defined_folds(self, metric: str) -> np.ndarray:
         """A fold that gives no model a score is left out for all, so the means still cover the same rows."""
-        return ~np.isnan([self.scores(name, metric) for name in self.results]).all(axis=0)
+        return np.logical_or.reduce([~np.isnan(self.scores(name, metric)) for name in self.results])
 
     def estimate(self, name: str, metric: str) -> Estimate:
         return estimate(*self._samples(name, metric), self.problem)
@@ -83,7 +83,7 @@ class Standings:
         return np.unique(np.concatenate([test for _, test in self.problem.folds]), return_index=True)
 
     @property
-    def held_out(self) -> Dataset:
+    def held_out(self) -> Rows:
         return self.problem.scored.take(self._first_tests[0])
 
     def held_out_predictions(self, name: str) -> np.ndarray:

@@ -3,14 +3,14 @@
 import math
 from typing import Any
 
-import attrs
 import numpy as np
 import pandas as pd
 
-from ensemble_kit.analysis.contest.fitting import weight_keyword
-from ensemble_kit.analysis.contest.significance import CONFIDENCE
+from ensemble_kit.analysis.contest.fitting import takes_weights
+from ensemble_kit.analysis.contest.significance import CONFIDENCE, Estimate
 from ensemble_kit.analysis.contest.standings import Standings
 from ensemble_kit.analysis.display import text
+from ensemble_kit.core.learner_settings import settings_of
 
 
 def setting(standings: Standings) -> str:
@@ -69,13 +69,17 @@ def score_table(standings: Standings) -> text.Table:
     for name in [*standings.ranking, standings.baseline]:
         row = [name]
         for metric in standings.metrics:
-            score, like = standings.estimate(name, metric.name), _typical(standings, metric.name)
-            margin = "" if math.isnan(score.margin) else f"±{text.number(score.margin, like)}"
-            row.append(text.number(score.mean, like) + margin)
+            row.append(with_margin(standings, standings.estimate(name, metric.name), metric.name))
         fit, predict, size = standings.costs(name).values()
         rows.append([*row, text.duration(fit), text.duration(predict), text.size(size)])
     header = ["model", *(metric.name for metric in standings.metrics), "fit", "predict", "size"]
     return text.Table(header, rows, highlighted_row=0)
+
+
+def with_margin(standings: Standings, score: Estimate, metric: str) -> str:
+    like = _typical(standings, metric)
+    margin = "" if math.isnan(score.margin) else f"±{text.number(score.margin, like)}"
+    return text.number(score.mean, like) + margin
 
 
 def legend(standings: Standings) -> str:
@@ -105,7 +109,7 @@ def notes(standings: Standings) -> list[str]:
         if 0 < defined.sum() < len(defined):
             lines.append(f"{metric.name} has a value on only {defined.sum()} of {len(defined)} folds.")
     if problem.data.weights is not None:
-        unweighted = [name for name in standings.finished if not weight_keyword(standings.models[name])]
+        unweighted = [name for name in standings.finished if not takes_weights(standings.models[name])]
         if unweighted:
             lines.append(
                 f"Fitted on a weighted resample, for want of sample_weight: {text.listing(unweighted)}."
@@ -140,8 +144,8 @@ def source_of(model: Any) -> str:
         given = {
             key: value for key, value in model.get_params().items() if repr(value) != repr(defaults.get(key))
         }
-    elif type(model).__repr__ is object.__repr__ and not attrs.has(type(model)):
-        given = {key: value for key, value in getattr(model, "__dict__", {}).items() if key[0] != "_"}
+    elif type(model).__repr__ is object.__repr__:
+        given = {key: value for key, value in settings_of(model).items() if "__" not in key}
     else:
         whole = model.__repr__(N_CHAR_MAX=10_000) if hasattr(model, "_repr_html_") else repr(model)
         return " ".join(line.strip() for line in whole.splitlines())

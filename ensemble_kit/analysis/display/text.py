@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from typing import Any
 
 import attrs
+import numpy as np
+import pandas as pd
 
 ABSENT = "-"
 # Control characters would drive a terminal or break an SVG, and direction overrides would reorder a line.
@@ -44,6 +46,13 @@ def number(value: float, like: float | None = None) -> str:
     return f"{value:z,.{max(0, 3 - magnitude if magnitude >= 0 else 2 - magnitude)}f}"
 
 
+def cell(value: Any) -> str:
+    """One value from the user's table."""
+    if pd.isna(value):
+        return "missing"
+    return f"{value:.7g}" if isinstance(value, float | np.floating) else printable(value, 24)
+
+
 def percent(share: float) -> str:
     return ABSENT if math.isnan(share) else f"{share:z.1%}"
 
@@ -69,6 +78,11 @@ def size(n_bytes: float) -> str:
 
 def count(n: int, noun: str, plural: str | None = None) -> str:
     return f"{n:,} {noun if n == 1 else plural or noun + 's'}"
+
+
+def quoted(name: Any) -> str:
+    """A column or a class within a sentence, where it could be taken for an ordinary word."""
+    return f'"{printable(name, 60)}"'
 
 
 def listing(items: Iterable[Any], at_most: int = 6) -> str:

@@ -7,23 +7,24 @@ from collections.abc import Sequence
 from typing import Any
 
 import attrs
-import narwhals as nw
+import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
 from scipy import sparse
-from sklearn.utils import _safe_indexing
+
+from ensemble_kit.data.containers import as_table, column_names, is_frame, take_columns, take_rows
 
 
 @attrs.frozen(eq=False)
-class Dataset:
+class Rows:
     X: Any
     y: np.ndarray
     weights: np.ndarray | None = None
     groups: np.ndarray | None = None
 
     @classmethod
-    def checked(cls, X: Any, y: Any, weights: Any = None, groups: Any = None) -> "Dataset":
-        X = _as_table(X)
+    def checked(cls, X: Any, y: Any, weights: Any = None, groups: Any = None) -> "Rows":
+        X = as_table(X)
         n_rows = X.shape[0]
         y = _one_value_a_row(y, "y", n_rows)
         if groups is not None:
@@ -42,44 +43,46 @@ class Dataset:
 
     @property
     def names(self) -> list[str]:
-        if _is_frame(self.X):
-            names = self.X.columns if isinstance(self.X, pd.DataFrame) else nw.from_native(self.X).columns
-            return [str(name) for name in names]
-        return [f"x{position}" for position in range(self.X.shape[1])]
+        names = column_names(self.X) or [f"x{position}" for position in range(self.X.shape[1])]
+        return [str(name) for name in names]
 
     @property
     def row_weights(self) -> np.ndarray:
         return np.ones(len(self)) if self.weights is None else self.weights
 
-    def take(self, rows: np.ndarray) -> "Dataset":
+    def take(self, rows: np.ndarray) -> "Rows":
         weights = None if self.weights is None else self.weights[rows]
         groups = None if self.groups is None else self.groups[rows]
-        return Dataset(_safe_indexing(self.X, rows), self.y[rows], weights, groups)
+        return Rows(take_rows(self.X, rows), self.y[rows], weights, groups)
 
-    def sample(self, max_rows: int, random: np.random.Generator) -> "Dataset":
-        """At most `max_rows` of the rows that have any weight, in their original order."""
-        present = np.flatnonzero(self.row_weights)
-        return self.take(np.sort(random.permutation(present)[:max_rows]))
+    def sample(self, max_rows: int, random: np.random.Generator, every_class: bool = False) -> "Rows":
+        return self.take(self.sample_positions(max_rows, random, every_class))
 
-    def select(self, positions: Sequence[int]) -> "Dataset":
-        return attrs.evolve(self, X=_safe_indexing(self.X, list(positions), axis=1))
+    def sample_positions(self, max_rows: int, random: np.random.Generator, every_class: bool) -> np.ndarray:
+        """Random rows among those that have any weight, in order. A class that the draw missed gets one."""
+        shuffled = random.permutation(np.flatnonzero(self.row_weights))
+        first_of_class = shuffled[~pd.Series(self.y[shuffled]).duplicated()] if every_class else shuffled[:0]
+        return np.union1d(shuffled[:max_rows], first_of_class)
+
+    def select(self, positions: Sequence[int]) -> "Rows":
+        return attrs.evolve(self, X=take_columns(self.X, list(positions)))
 
     def column(self, position: int) -> pd.Series:
         if isinstance(self.X, pd.DataFrame):
             return self.X.iloc[:, position].reset_index(drop=True)
-        if _is_frame(self.X):
+        if is_frame(self.X):
             return pd.Series(nw.from_native(self.X, eager_only=True)[:, position].to_numpy())
         if sparse.issparse(self.X):
             return pd.Series(self.X[:, [position]].toarray().ravel())
         return pd.Series(self.X[:, position]).infer_objects()
 
-    def shuffle_column(self, position: int, random: np.random.Generator) -> "Dataset":
+    def shuffle_column(self, position: int, random: np.random.Generator) -> "Rows":
         order = random.permutation(len(self))
         X = self.X
         if isinstance(X, pd.DataFrame):
             X = X.copy(deep=False)
             X.isetitem(position, X.iloc[order, position].set_axis(X.index))
-        elif _is_frame(X):
+        elif is_frame(X):
             frame = nw.from_native(X, eager_only=True)
             X = frame.with_columns(frame[:, position][order]).to_native()
         elif sparse.issparse(X):
@@ -93,26 +96,10 @@ class Dataset:
         """A matrix of numbers, as the kind of table that `X` is and under its column names."""
         if isinstance(self.X, pd.DataFrame):
             return pd.DataFrame(values, columns=self.X.columns)
-        if _is_frame(self.X):
+        if is_frame(self.X):
             backend = nw.get_native_namespace(self.X)
             return nw.from_numpy(values, self.names, backend=backend).to_native()
         return sparse.csr_array(values) if sparse.issparse(self.X) else values
-
-
-def _is_frame(X: Any) -> bool:
-    return nw.dependencies.is_into_dataframe(X)
-
-
-def _as_table(X: Any) -> Any:
-    if sparse.issparse(X):
-        X = X.tocsr()
-    elif not _is_frame(X):
-        array = np.asarray(X)
-        # NumPy turns the numbers of a mixed list into text.
-        X = np.array(X, dtype=object) if array.dtype.kind == "U" else array
-    if len(X.shape) != 2 or 0 in X.shape:
-        raise ValueError(f"X must be a table with at least one row and one column. Its shape is {X.shape}.")
-    return X
 
 
 def _one_value_a_row(values: Any, name: str, n_rows: int) -> np.ndarray:

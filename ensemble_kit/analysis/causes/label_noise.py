@@ -1,0 +1,92 @@
+"""How scores fall as training labels are corrupted. The labels that score the models stay as they were."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import attrs
+import numpy as np
+import pandas as pd
+
+from ensemble_kit.analysis import study
+from ensemble_kit.analysis.contest.fitting import answer, fit_copy
+from ensemble_kit.analysis.contest.metrics import Metric
+from ensemble_kit.analysis.contest.problem import Problem
+from ensemble_kit.analysis.contest.rows import Rows
+from ensemble_kit.analysis.contest.standings import Standings
+from ensemble_kit.analysis.display import plots, text
+
+N_REPEATS = 3
+
+
+def label_noise(standings: Standings, shares: Sequence[float], max_rows: int | None) -> study.Study:
+    shares = sorted({0.0, *map(float, shares)})
+    if len(shares) < 2 or shares[0] < 0 or shares[-1] > 1:
+        raise ValueError(f"shares must lie between 0 and 1, with at least one above 0, not {shares}.")
+    problem, metric, random = standings.problem, standings.metric, standings.problem.random()
+    folds = np.resize(np.flatnonzero(standings.defined_folds(metric.name)), N_REPEATS).tolist()
+    cases = []
+    for fold in folds:
+        training = problem.training_rows(fold).sample(
+            study.refit_rows(problem, max_rows), random, problem.classifies
+        )
+        test = study.test_sample(problem, fold)
+        cases += [(noisy, test, metric) for noisy in corrupt(training, shares, problem, random)]
+    scores, left_out = study.run_for_each_model("Wrong labels", _refit, cases, standings)
+    means = {name: np.reshape(own, (N_REPEATS, len(shares))).mean(axis=0) for name, own in scores.items()}
+    frame = pd.DataFrame(means, index=shares).T.rename_axis("model").dropna()
+    if frame.empty:
+        raise study.NotApplicable(f"{metric.name} has no value on so few rows.")
+
+    show = partial(text.number, like=max(frame.abs().median(axis=None), 0.1 * problem.classifies))
+    losses = metric.sign * (frame[0.0] - frame[shares[-1]])
+    change = {name: f"from {show(row.iloc[0])} to {show(row.iloc[-1])}" for name, row in frame.iterrows()}
+    finding = f"With {shares[-1]:.0%} of training labels wrong, the {metric.name} of {losses.idxmax()} "
+    finding += f"goes {change[losses.idxmax()]}."
+    if losses.idxmin() != losses.idxmax():
+        finding += f" It holds up best for {losses.idxmin()}: {change[losses.idxmin()]}."
+    swap = "another class" if problem.classifies else "another row's target"
+    return study.Study(
+        title="When training labels are wrong",
+        finding=finding,
+        method=(
+            "A model that can fit every row will fit the wrong ones too, unless averaging, small members "
+            f"or early stopping hold it back. A share of {len(cases[0][0]):,} training rows was given "
+            f"{swap} at random, and each model was refitted and scored on untouched held-out rows. Means of "
+            f"{N_REPEATS} runs.{left_out}"
+        ),
+        frame=frame,
+        table=study.tabulate(frame.rename(columns="{:.0%}".format), [show] * len(shares)),
+        panels=[plots.Panel(partial(_draw, frame, standings), inches=(4.6, 3.7))],
+    )
+
+
+def corrupt(rows: Rows, shares: Sequence[float], problem: Problem, random: np.random.Generator) -> list[Rows]:
+    """A copy for each share. Each adds to the wrong labels of the one before, so the curves are smooth."""
+    if problem.classifies:
+        present, codes = np.unique(rows.y, return_inverse=True)
+        wrong = present[(codes + random.integers(1, max(2, len(present)), len(rows))) % len(present)]
+    else:
+        wrong = random.permutation(rows.y)
+    turn = random.permutation(len(rows))
+    return [
+        attrs.evolve(rows, y=np.where(turn < round(share * len(rows)), wrong, rows.y)) for share in shares
+    ]
+
+
+def _refit(model: Any, problem: Problem, case: tuple[Rows, Rows, Metric]) -> float:
+    training, test, metric = case
+    fitted = fit_copy(model, training, problem.seed)
+    return metric.score(fitted, answer(fitted, test.X, problem), test, problem)
+
+
+def _draw(frame: pd.DataFrame, standings: Standings, ax: plots.Axes) -> None:
+    colors = plots.colors_of(standings.models)
+    lines = {
+        name: ax.plot(scores, color=colors[name], marker="o", markersize=4, linewidth=1.8)[0]
+        for name, scores in frame.iterrows()
+    }
+    ax.set_xticks(frame.columns)
+    plots.style(ax, "training labels made wrong", standings.metric.name)
+    plots.in_percent(ax.xaxis)
+    plots.legend(ax, lines)

@@ -1,0 +1,126 @@
+"""The analyses that a comparison offers, one by one or together as a report."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+
+import attrs
+import pandas as pd
+
+from ensemble_kit.analysis import report
+from ensemble_kit.analysis.causes import (
+    bias_variance,
+    diversity,
+    error_curves,
+    hard_rows,
+    label_noise,
+    one_member,
+    regions,
+)
+from ensemble_kit.analysis.contest.standings import Standings
+from ensemble_kit.analysis.findings import importances, mistakes, probabilities, suspects
+from ensemble_kit.analysis.study import Study, chosen_model
+from ensemble_kit.io.atomic import open_atomically
+
+
+@attrs.frozen(eq=False, repr=False)
+class Explanations:
+    """Each analysis returns a `Study`, or raises `NotApplicable` with the reason."""
+
+    _standings: Standings
+    _call: str
+    # Kept, because several analyses use them.
+    _importances: dict[str, pd.DataFrame] = attrs.field(factory=dict, init=False)
+
+    def to_html(self, path: str | os.PathLike[str], *, command: str | None = None) -> None:
+        """Runs every analysis and writes one self-contained page.
+
+        `command` is shown as the way to reproduce it. The default is the call to `compare`.
+        """
+        quality: list[report.Analysis] = [self.residuals]
+        if self._standings.problem.classifies:
+            quality = [self.roc, self.calibration, self.thresholds, self.confusion]
+        causes: list[report.Analysis] = [
+            *[self.error_curves, self.bias_variance, self.diversity, self.label_noise],
+            *[self.hard_rows, self.decision_regions, self.member],
+        ]
+        contents = report.Contents(self.suspects, [self.importances, *quality], causes)
+        if not Path(path).parent.is_dir():
+            raise FileNotFoundError(f"Cannot write {path}: there is no folder {Path(path).parent}.")
+        with open_atomically(path, "w", encoding="utf-8") as file:
+            file.write(report.page(self._standings, contents, command or self._call))
+
+    # What a model found. Each of these looks at the best model, unless `model` names another.
+
+    def importances(self, model: str | None = None) -> Study:
+        """How much the first metric suffers on held-out rows when each feature is shuffled."""
+        name = chosen_model(self._standings, model)
+        return importances.importances(self._standings, name, self._measure_importances(name))
+
+    def roc(self, model: str | None = None) -> Study:
+        """The ROC curve and its area: for the last of two classes, or for each class against the rest."""
+        return probabilities.roc(self._standings, chosen_model(self._standings, model))
+
+    def calibration(self, model: str | None = None) -> Study:
+        """Predicted probabilities against observed shares."""
+        return probabilities.calibration(self._standings, chosen_model(self._standings, model))
+
+    def thresholds(self, model: str | None = None) -> Study:
+        """Precision and recall by threshold or, past two classes, accuracy by level of confidence."""
+        return probabilities.thresholds(self._standings, chosen_model(self._standings, model))
+
+    def confusion(self, model: str | None = None) -> Study:
+        """True classes against predicted ones."""
+        return mistakes.confusion(self._standings, chosen_model(self._standings, model))
+
+    def residuals(self, model: str | None = None) -> Study:
+        """The errors of a regressor against its predictions."""
+        return mistakes.residuals(self._standings, chosen_model(self._standings, model))
+
+    def suspects(self) -> Study:
+        """Columns that look like identifiers, or that give the target away."""
+        return suspects.suspects(self._standings, self._columns_by_importance())
+
+    # Why the scores differ.
+
+    def error_curves(self) -> Study:
+        """Training and test error against the number of members. Refits nothing."""
+        return error_curves.error_curves(self._standings)
+
+    def bias_variance(self, *, n_refits: int = 12, max_rows: int | None = None) -> Study:
+        """Splits each model's error, by refitting it on random halves of the training rows."""
+        return bias_variance.bias_variance(self._standings, n_refits, max_rows)
+
+    def diversity(self) -> Study:
+        """How much the members of each ensemble disagree. Refits nothing."""
+        return diversity.diversity(self._standings)
+
+    def label_noise(self, shares: Sequence[float] = (0.1, 0.2, 0.3), *, max_rows: int | None = None) -> Study:
+        """The first metric, after refitting with each of these shares of training labels made wrong."""
+        return label_noise.label_noise(self._standings, shares, max_rows)
+
+    def hard_rows(self) -> Study:
+        """Rows by their weight in AdaBoost, heaviest first."""
+        return hard_rows.hard_rows(self._standings, self._columns_by_importance())
+
+    def decision_regions(self, features: Sequence[str | int] | None = None) -> Study:
+        """A panel for each model, refitted on two features: by default, important numeric ones."""
+        data = self._standings.problem.data
+        if features is None:
+            return regions.decision_regions(
+                self._standings, regions.drawable_columns(data, self._columns_by_importance())
+            )
+        return regions.decision_regions(self._standings, regions.named_columns(data, features))
+
+    def member(self, model: str | None = None, index: int = 0, *, max_depth: int = 3) -> Study:
+        """A drawing of one tree: by default, the first member of the best model that has trees."""
+        names = self._standings.ranking if model is None else [chosen_model(self._standings, model)]
+        return one_member.one_member(self._standings, names, index, max_depth)
+
+    def _measure_importances(self, name: str) -> pd.DataFrame:
+        if name not in self._importances:
+            self._importances[name] = importances.measure(self._standings, name)
+        return self._importances[name]
+
+    def _columns_by_importance(self) -> list[int]:
+        return self._measure_importances(self._standings.best).index.tolist()

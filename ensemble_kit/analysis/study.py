@@ -1,0 +1,113 @@
+"""What every analysis returns, and the steps that several of them share."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+import pandas as pd
+
+from ensemble_kit.analysis.contest.problem import Problem
+from ensemble_kit.analysis.contest.rows import Rows
+from ensemble_kit.analysis.contest.running import run_cases
+from ensemble_kit.analysis.contest.standings import Standings
+from ensemble_kit.analysis.display import markup, plots, terminal, text
+
+MAX_TEST_ROWS = 3_000
+
+
+class NotApplicable(ValueError):
+    """The analysis has no meaning for these models or this data."""
+
+
+@attrs.frozen(eq=False, repr=False)
+class Study:
+    """One analysis. It prints its finding and a short table, and has all its numbers and a plot."""
+
+    title: str
+    finding: str
+    method: str
+    _frame: pd.DataFrame
+    table: text.Table | None
+    panels: list[plots.Panel]
+
+    def to_frame(self) -> pd.DataFrame:
+        return self._frame.copy()
+
+    def plot(self, ax: Any = None) -> Any:
+        """Draws on `ax`, or on a new figure, and returns the Axes. Several panels take a list of Axes."""
+        return plots.show(self.panels, self.title, ax)
+
+    def _blocks(self) -> list[terminal.Block]:
+        table: list[terminal.Block] = [self.table, ""] if self.table else []
+        return [self.finding, "", *table, self.method]
+
+    def __repr__(self) -> str:
+        return terminal.as_text(self._blocks())
+
+    def __rich_console__(self, console: Any, options: Any) -> Iterator[Any]:
+        yield terminal.renderable(self._blocks(), options.max_width)
+
+    def _repr_html_(self) -> str:
+        return markup.for_notebook(self._blocks())
+
+
+def tabulate(
+    frame: pd.DataFrame, formats: Sequence[Callable[[Any], str]], n_text_columns: int = 1
+) -> text.Table:
+    """The index, then each column through its format."""
+    header = [str(name).replace("_", " ") for name in [frame.index.name, *frame.columns]]
+    rows = [
+        [str(name), *(show(value) for show, value in zip(formats, values, strict=True))]
+        for name, *values in frame.itertuples()
+    ]
+    return text.Table(header, rows, n_text_columns)
+
+
+def error_of(predictions: np.ndarray, truth: np.ndarray, weights: np.ndarray, problem: Problem) -> float:
+    """The share of wrong classes, or the root mean squared error."""
+    if problem.classifies:
+        return float(np.average(predictions != truth, weights=weights))
+    return float(np.sqrt(np.average((predictions - truth) ** 2, weights=weights)))
+
+
+def error_name(problem: Problem) -> str:
+    return "error rate" if problem.classifies else "RMSE"
+
+
+def error_format(problem: Problem, like: float) -> Callable[[float], str]:
+    return text.percent if problem.classifies else lambda value: text.number(value, like)
+
+
+def targets(rows: Rows, problem: Problem) -> np.ndarray:
+    """In the form that predictions have: numbers, or the positions of classes."""
+    return problem.codes(rows.y) if problem.classifies else rows.y.astype(float)
+
+
+def refit_rows(problem: Problem, max_rows: int | None) -> int:
+    """How many rows an experiment may refit on. Wide tables get fewer, so that it takes about as long."""
+    if max_rows is not None and max_rows < 10:
+        raise ValueError(f"max_rows must be at least 10, not {max_rows}.")
+    return max_rows or int(np.clip(100_000 // problem.data.X.shape[1], 500, 2_000))
+
+
+def test_sample(problem: Problem, fold: int, max_rows: int = MAX_TEST_ROWS) -> Rows:
+    return problem.test_rows(fold).sample(max_rows, problem.random(), every_class=problem.classifies)
+
+
+def run_for_each_model(
+    title: str, function: Callable[[Any, Problem, Any], Any], cases: Sequence, standings: Standings
+) -> tuple[dict[str, list[Any]], str]:
+    """`function(unfitted model, problem, case)` for each model and case, and words on any that failed."""
+    models = {name: standings.models[name] for name in standings.finished}
+    results, failures = run_cases(title, function, models, standings.problem, cases, standings.n_jobs)
+    left_out = "".join(f" Left out {name}, which failed here: {why}" for name, why in failures.items())
+    if not results:
+        raise NotApplicable(left_out.strip())
+    return results, left_out
+
+
+def chosen_model(standings: Standings, name: str | None) -> str:
+    if name is not None and name not in standings.finished:
+        raise ValueError(f"No model called {name!r} finished. Choose from {standings.finished}.")
+    return standings.best if name is None else name
