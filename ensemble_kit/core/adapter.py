@@ -1,0 +1,201 @@
+"""Lifts any `WeakLearner` to the fast protocol, so that ensembles know only one kind of learner."""
+
+import copy
+import inspect
+from typing import Any
+
+import attrs
+import numpy as np
+import sklearn
+
+from ensemble_kit.core.learner_settings import fresh_copy, seed_names, settings_of, with_settings
+from ensemble_kit.core.members import MemberView
+from ensemble_kit.core.sampling import by_weight
+from ensemble_kit.data.containers import take_columns, take_rows
+from ensemble_kit.data.dataset import Data
+from ensemble_kit.data.schema import Schema
+from ensemble_kit.data.validation import label_positions
+from ensemble_kit.protocols import FastLearner, Task
+
+
+def as_fast(learner: Any) -> FastLearner:
+    """The learner itself if it has `prepare`, unless a subclass has since replaced how it fits or predicts."""
+    for cls in type(learner).__mro__:
+        if "prepare" in vars(cls):
+            return learner
+        if vars(cls).keys() & {"fit", "predict", "predict_proba"}:
+            break
+    return Adapter(learner)
+
+
+@attrs.frozen(eq=False)
+class Adapter:
+    learner: Any
+    keeps_seed: bool = False  #: whether a `random_state` that the user gave the learner stands
+
+    def prepare(self, data: Data) -> "AdaptedTrainer":
+        seeds = seed_names(self.learner)
+        if self.keeps_seed:
+            seeds = [name for name in seeds if settings_of(self.learner).get(name) is None]
+        return AdaptedTrainer(self.learner, data, seeds, *_weight_argument(self.learner))
+
+    def wrap(self, member: "AdaptedMember", schema: Schema, classes: Any) -> Any:
+        """The user's own fitted learner, if it can predict from the user's `X` as it is."""
+        is_whole = member.features is None and member.scale == 1 and member.constant is None
+        return member.learner if is_whole else MemberView(member, schema, member.classes)
+
+
+def adapt_fitted(model: Any, data: Data) -> "AdaptedMember":
+    """A copy of a model that is fitted already, as a member for the target of `data`."""
+    n_outputs = data.targets.shape[1]
+    return AdaptedMember(copy.deepcopy(model), None, data.classes, n_outputs, seen=np.arange(n_outputs))
+
+
+def _weight_argument(learner: Any) -> tuple[str | None, bool]:
+    """The keyword under which `fit` takes weights, and whether it must be given."""
+    if hasattr(learner, "steps") and not sklearn.get_config()["enable_metadata_routing"]:
+        step, last = learner.steps[-1]
+        name, is_required = _weight_argument(last)
+        return name and f"{step}__{name}", is_required
+    parameter = inspect.signature(learner.fit).parameters.get("sample_weight")
+    return (parameter.name, parameter.default is parameter.empty) if parameter else (None, False)
+
+
+@attrs.frozen(eq=False)
+class AdaptedTrainer:
+    learner: Any
+    data: Data
+    seed_names: list[str]
+    weight_argument: str | None
+    needs_weights: bool
+
+    def fit_member(self, task: Task, out: np.ndarray | None = None) -> "AdaptedMember":
+        data = self.data
+        if task.is_gradient:  # Not the Newton target: nearest neighbours, for one, diverge on that.
+            y, weights, classes = task.weighted_targets[:, 0] / data.weights, data.weights, None
+        else:
+            y, weights, classes = data.y, task.weights, data.classes
+        rows, weights = self._rows_and_weights(task, weights)
+        X, y = (data.X, y.copy()) if rows is None else (take_rows(data.X, rows), y[rows])
+        learner = fresh_copy(self.learner)
+        if self.seed_names:
+            learner = with_settings(learner, dict.fromkeys(self.seed_names, task.seed % 2**31))
+        member = AdaptedMember(learner, task.features, classes, task.weighted_targets.shape[1], task.votes)
+        if classes is not None and y.min() == y.max():  # Many learners refuse a draw with one class.
+            member = attrs.evolve(member, constant=int(y[0]))
+        else:
+            X = X if task.features is None else take_columns(X, task.features)
+            keywords = {} if weights is None else {str(self.weight_argument): weights}
+            result = _explained(data, learner.fit, X, y if classes is None else classes[y], **keywords)
+            seen = None if classes is None else np.unique(y)
+            member = attrs.evolve(
+                member, learner=result if hasattr(result, "predict") else learner, seen=seen
+            )
+        if out is not None or task.line_search:
+            output = member.output(data)
+            if task.line_search:
+                member = attrs.evolve(member, scale=task.line_search(output[:, 0]))
+            if out is not None:
+                out[:] = output * member.scale
+        return member
+
+    def _rows_and_weights(
+        self, task: Task, weights: np.ndarray
+    ) -> tuple[np.ndarray | None, np.ndarray | None]:
+        """The rows to fit on, or None for all, and the weights to pass, or None for none."""
+        counts, is_even = task.counts, weights.min() == weights.max()
+        drawn = weights if counts is None else weights * counts
+        if self.weight_argument:
+            if counts is None and is_even and weights is self.data.weights and not self.needs_weights:
+                return None, None
+            return (None, drawn.copy()) if drawn.all() else (np.flatnonzero(drawn), drawn[drawn > 0])
+        if not is_even:
+            counts = by_weight(
+                drawn, np.random.default_rng([task.seed, 1]), None if counts is None else counts.sum()
+            )
+        return None if counts is None else np.repeat(np.arange(len(counts)), counts), None
+
+
+@attrs.frozen(eq=False)
+class AdaptedMember:
+    learner: Any
+    features: np.ndarray | None
+    classes: np.ndarray | None
+    n_outputs: int
+    votes: bool = False
+    scale: float = 1.0
+    seen: np.ndarray | None = None  #: the positions of the classes that its draw had
+    constant: int | None = None  #: the only class of its draw, in which case the learner is not fitted
+
+    def output(self, data: Data) -> np.ndarray:
+        if self.constant is not None:
+            return np.tile(np.arange(self.n_outputs) == self.constant, (len(data), 1)).astype(float)
+        X = data.X if self.features is None else take_columns(data.X, self.features)
+        if self.classes is None:
+            return self._numbers(data, "predict", X, self.n_outputs) * self.scale
+        output = np.zeros((len(data), self.n_outputs))
+        if self.votes or not hasattr(self.learner, "predict_proba"):
+            labels = self._shaped(_explained(data, self.learner.predict, X), "predict", (len(data), 1))
+            output[np.arange(len(data)), self._positions(labels[:, 0])] = 1
+        else:
+            seen = (
+                self._positions(np.asarray(self.learner.classes_))
+                if hasattr(self.learner, "classes_")
+                else self.seen
+            )
+            assert seen is not None
+            output[:, seen] = self._numbers(data, "predict_proba", X, len(seen))
+        return output
+
+    def importances(self, n_features: int) -> np.ndarray:
+        """Raises `AttributeError` if the learner has none."""
+        importances = np.zeros(n_features)
+        if self.constant is None:
+            importances[slice(None) if self.features is None else self.features] = (
+                self.learner.feature_importances_
+            )
+        return importances
+
+    def _numbers(self, data: Data, method: str, X: Any, width: int) -> np.ndarray:
+        values = _explained(data, getattr(self.learner, method), X)
+        values = self._shaped(values, method, (len(data), width)).astype(float, copy=False)
+        if not np.isfinite(values).all():
+            row = np.argwhere(~np.isfinite(values))[0, 0]
+            raise ValueError(
+                f"{type(self.learner).__name__}.{method} returned NaN or infinity for row {row}."
+            )
+        return values
+
+    def _shaped(self, values: Any, method: str, shape: tuple[int, int]) -> np.ndarray:
+        values = np.asarray(values)
+        if values.shape != shape and (values.shape, shape[1]) != (shape[:1], 1):
+            expected = shape[:1] if method == "predict" and shape[1] == 1 else shape
+            raise ValueError(
+                f"{type(self.learner).__name__}.{method} returned shape {values.shape}, not {expected}."
+            )
+        return values.reshape(shape)
+
+    def _positions(self, labels: np.ndarray) -> np.ndarray:
+        assert self.classes is not None
+        try:
+            return label_positions(labels, self.classes)
+        except KeyError as error:
+            raise ValueError(
+                f"{type(self.learner).__name__} predicted {error}, which is not one of the labels "
+                f"{self.classes[:10].tolist()}."
+            ) from None
+
+
+def _explained(data: Data, method: Any, *arguments: Any, **keywords: Any) -> Any:
+    """Call a learner's method, and suggest the likely cure if it fails on text or missing values."""
+    try:
+        return method(*arguments, **keywords)
+    except (ValueError, TypeError) as error:
+        text = [column.name for column in data.schema.columns if column.kind != "number"]
+        if "Encoded(" in str(error) or not (text or "nan" in str(error).lower() or "NAType" in str(error)):
+            raise
+        cause = f"columns that are not numbers, such as {text[0]!r}" if text else "missing values"
+        name = type(getattr(method, "__self__", method)).__name__
+        raise ValueError(
+            f"{error}\nX has {cause}. If {name} needs plain numbers, use Encoded({name}(...))."
+        ) from error

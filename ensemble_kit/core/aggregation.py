@@ -1,0 +1,136 @@
+"""The fitted members, and the ways to combine what they say about some rows."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import attrs
+import numpy as np
+
+from ensemble_kit.data.dataset import Data
+from ensemble_kit.machine.compiling import kernel
+from ensemble_kit.parallel import each, n_threads
+
+
+class LearnerError(ValueError, RuntimeError):
+    """A learner failed, or returned something that cannot be used."""
+
+
+@attrs.define(eq=False, slots=False)
+class Committee:
+    """The members of a fitted ensemble, with the weight of each."""
+
+    members: tuple[Any, ...]
+    weights: np.ndarray
+
+    def packed(self, votes: bool = False, abreast: bool = False) -> Any:
+        """One fast member for the weighted sum, or for all side by side; or None if the members cannot be packed."""
+        packs = vars(self).setdefault("_packs", {})
+        if (votes, abreast) not in packs:
+            first = self.members[0]
+            can_pack = hasattr(first, "pack") and all(type(member) is type(first) for member in self.members)
+            how = (np.ones(len(self.members)), votes, len(self.members)) if abreast else (self.weights, votes)
+            packs[votes, abreast] = first.pack(self.members, *how) if can_pack else None
+        return packs[votes, abreast]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Committee, (self.members, self.weights)  # Without the packs, which are quickly made again.
+
+
+@attrs.define(eq=False)
+class Ballot:
+    """The outputs of a committee's first `size` members for some rows. Each is worked out when asked for."""
+
+    committee: Committee
+    data: Data
+    size: int
+    _running: dict[Any, Any] | None = None  # Shared by the stages of one prediction.
+
+    @property
+    def weights(self) -> np.ndarray:
+        return self.committee.weights[: self.size]
+
+    def sum(self) -> np.ndarray:
+        """(n, k) the weighted sum of the outputs."""
+        return self._add_up(votes=False)
+
+    def votes(self) -> np.ndarray:
+        """(n, k) the weight of the members whose top class is each class."""
+        return self._add_up(votes=True)
+
+    def mean(self, votes: bool = False) -> np.ndarray:
+        """(n, k) the weighted mean of the outputs, or the share of the votes."""
+        total = self._add_up(votes)
+        total /= (
+            self.weights.cumsum()[-1] or 1.0
+        )  # Added in the same order, so a unanimous vote is exactly 1.
+        return total
+
+    def side_by_side(self) -> np.ndarray:
+        """(n, members * k) each member's output in turn, without its weight."""
+        if self._running is None and (pack := self.committee.packed(abreast=True)):
+            return pack.output(self.data)
+        found = [] if self._running is None else self._running.setdefault("outputs", [])
+        found += self._outputs(len(found))
+        return np.hstack(found[: self.size])
+
+    def stages(self) -> Iterator["Ballot"]:
+        """The ballots of the first member, the first two, and so on. Each goes on from the one before."""
+        running: dict[Any, Any] = {}
+        return (Ballot(self.committee, self.data, size, running) for size in range(1, self.size + 1))
+
+    def _add_up(self, votes: bool) -> np.ndarray:
+        if self._running is None and (pack := self.committee.packed(votes)):
+            return pack.output(self.data)
+        running = {} if self._running is None else self._running
+        n_added, total = running.get(votes, (0, 0.0))
+        for weight, output in zip(self.weights[n_added:], self._outputs(n_added), strict=True):
+            total = total + weight * (one_hot(top_class(output), output.shape[1]) if votes else output)
+        running[votes] = self.size, total
+        return total.copy()
+
+    def _outputs(self, first: int) -> Iterator[np.ndarray]:
+        step = 4 * n_threads()  # Only so many outputs are held at once.
+        for start in range(first, self.size, step):
+            yield from each(
+                self._output, range(start, min(start + step, self.size)), heavy=len(self.data) > 100
+            )
+
+    def _output(self, position: int) -> np.ndarray:
+        member = self.committee.members[position]
+        try:
+            return member.output(self.data)
+        except ValueError as error:
+            raise LearnerError(f"The member of round {position + 1} could not predict: {error}") from error
+
+
+def top_class(scores: np.ndarray) -> np.ndarray:
+    """`scores.argmax(axis=1)`, which NumPy does slowly for short rows."""
+    if scores.shape[1] == 2:
+        return (scores[:, 1] > scores[:, 0]).view(np.int8)
+    if scores.flags.c_contiguous:
+        return scores.argmax(axis=1)
+    top = np.zeros(len(scores), dtype=np.int32)
+    _find_top(np.ascontiguousarray(scores.T), scores[:, 0].copy(), top)
+    return top
+
+
+@kernel
+def _find_top(scores_by_class: Any, highest: Any, top: Any) -> None:
+    for position in range(1, len(scores_by_class)):
+        scores = scores_by_class[position]
+        for row in range(len(top)):
+            top[row] = position if scores[row] > highest[row] else top[row]
+            highest[row] = max(highest[row], scores[row])
+
+
+def one_hot(positions: np.ndarray, n_classes: int) -> np.ndarray:
+    """(n, n_classes) booleans, with each column contiguous."""
+    return (positions == np.arange(n_classes, dtype=positions.dtype)[:, None]).T
+
+
+def weighted_median(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """For each row of `values` (n, m): the lowest value that has half of the weight at or below it."""
+    order = values.argsort(axis=1)
+    below = weights[order].cumsum(axis=1)
+    middle = (below >= below[:, -1:] / 2).argmax(axis=1)[:, None]
+    return np.take_along_axis(values, np.take_along_axis(order, middle, axis=1), axis=1)

@@ -1,0 +1,176 @@
+"""A loss on some rows, as boosting lowers it: the running scores, their derivatives, and line searches."""
+
+import functools
+from typing import Any
+
+import numpy as np
+
+from ensemble_kit.data.dataset import Data
+from ensemble_kit.losses import BuiltInLoss
+from ensemble_kit.machine.compiling import kernel
+from ensemble_kit.parallel import blocks, each
+from ensemble_kit.protocols import Task
+
+_BLOCK_VALUES = 1 << 15  # A block's temporaries then stay in the cache.
+
+
+def loss_targets(data: Data) -> np.ndarray:
+    """`y` as a loss takes it: numbers, 0 or 1 for two classes, or one-hot rows for more."""
+    return data.targets if data.classes is not None and len(data.classes) > 2 else data.y.astype(float)
+
+
+def flat(scores: np.ndarray) -> np.ndarray:
+    """Scores (n, k) as a loss takes them: (n,) if k is 1."""
+    return scores[:, 0] if scores.shape[1] == 1 else scores
+
+
+class Descent:
+    """`scores` (n, k) start where they are given, and `step` moves them."""
+
+    def __init__(self, loss: Any, data: Data, scores: np.ndarray, needs_derivatives: bool = True) -> None:
+        self.y, self.weights, self.scores = loss_targets(data), data.weights, np.asfortranarray(scores)
+        self._given, self._total_weight, self._needs_derivatives = (
+            loss,
+            data.total(data.weights.sum()),
+            needs_derivatives,
+        )
+        self._total = data.total
+        self.loss = loss  #: for this round
+        self.measure = self._adapted()  #: for `step`'s result, which must be comparable between rounds
+        if needs_derivatives:
+            self.downhill, self.curvature = np.empty_like(self.scores), np.empty_like(self.scores)
+        self._blocks = blocks(len(data), max(_BLOCK_VALUES // scores.shape[1], 1024))
+        overridden = [
+            n
+            for n in ("value", "gradient", "hessian")
+            if getattr(type(loss), n, None) is not vars(BuiltInLoss)[n]
+        ]
+        self._has_terms = not overridden
+
+    def _adapted(self) -> Any:
+        given = self._given
+        return given.adapt(self.y, flat(self.scores), self.weights) if hasattr(given, "adapt") else given
+
+    def step(self, output: np.ndarray | None = None, weight: float = 0.0) -> float:
+        """Add `weight * output` to the scores, renew their derivatives, and return the mean loss."""
+        if self._needs_derivatives and hasattr(self._given, "adapt"):
+            if output is not None:
+                self.scores += weight * output
+            output, self.loss = None, self._adapted()
+        sums = each(functools.partial(self._step_block, output, weight), self._blocks)
+        mean_loss = self._total(sum(sums)) / self._total_weight
+        if not np.isfinite(mean_loss):
+            raise ValueError(
+                f"{type(self.loss).__name__} gave NaN or infinity. Check the loss, scale y down or lower learning_rate."
+            )
+        return mean_loss
+
+    def _step_block(self, output: np.ndarray | None, weight: float, rows: slice) -> float:
+        y, scores, weights = self.y[rows], self.scores[rows], self.weights[rows]
+        if output is not None:
+            scores += weight * output[rows]
+        value, gradient, hessian = self._terms(y, flat(scores))
+        if self._needs_derivatives:
+            np.multiply(gradient.T, -weights, out=flat(self.downhill[rows]).T)
+            np.multiply(np.transpose(hessian), weights, out=flat(self.curvature[rows]).T)
+        return weighted_sum(value, weights)
+
+    def _terms(self, y: np.ndarray, scores: np.ndarray) -> tuple[Any, Any, Any]:
+        loss = self.loss
+        if self._needs_derivatives and self._has_terms:
+            value, gradient, hessian = loss.terms(y, scores)
+            return value if self.measure is loss else self.measure.value(y, scores), gradient, hessian
+        value = self._checked("value", self.measure.value(y, scores), y.shape[:1])
+        if not self._needs_derivatives:
+            return value, None, None
+        gradient = self._checked("gradient", loss.gradient(y, scores), y.shape)
+        if not hasattr(loss, "hessian"):
+            return value, gradient, 1.0
+        hessian = self._checked("hessian", np.zeros(y.shape) + loss.hessian(y, scores), y.shape)
+        if hessian.min() < 0:
+            raise ValueError(
+                f"{type(loss).__name__}.hessian returned {hessian.min()}; it must not be negative."
+            )
+        return value, gradient, hessian
+
+    def _checked(self, method: str, values: Any, shape: tuple[int, ...]) -> np.ndarray:
+        values = np.asarray(values, dtype=float)
+        if values.shape != shape or not np.isfinite(values).all():
+            found = f"shape {values.shape}, not {shape}" if values.shape != shape else "NaN or infinity"
+            raise ValueError(f"{type(self.loss).__name__}.{method} returned {found}.")
+        return values
+
+    def task(self, output: int, counts: np.ndarray | None, max_step: float, **fields: Any) -> Task:
+        """What a member for one column of the scores is to learn."""
+        refits_leaves = hasattr(self.loss, "leaf_value") or not hasattr(self.loss, "hessian")
+        return Task(
+            self.downhill[:, output : output + 1],
+            self.curvature[:, output],
+            counts=counts,
+            is_gradient=True,
+            max_step=max_step,
+            leaf_value=functools.partial(self._leaf_value, output, counts, max_step)
+            if refits_leaves
+            else None,
+            line_search=lambda direction: self.best_step(output, direction, slice(None), counts, max_step),
+            **fields,
+        )
+
+    def _leaf_value(self, output: int, counts: np.ndarray | None, max_step: float, rows: np.ndarray) -> float:
+        if hasattr(self.loss, "leaf_value") and self.y.ndim == 1:
+            return self.loss.leaf_value(
+                self.y.take(rows), self.scores[:, 0].take(rows), self.weights.take(rows)
+            )
+        return self.best_step(output, np.ones(len(rows)), rows, counts, max_step)
+
+    def best_step(
+        self,
+        output: int,
+        direction: np.ndarray,
+        rows: Any,
+        counts: np.ndarray | None = None,
+        max_step: float = np.inf,
+    ) -> float:
+        """The multiple of `direction` that lowers the loss of some rows most: where its slope crosses 0."""
+        from scipy.optimize import brentq
+
+        y, scores, longest = self.y[rows], self.scores[rows], self._total(np.abs(direction).max())
+        weights = direction * self.weights[rows] * (1 if counts is None else counts[rows])
+        moved = scores.copy(order="F")
+
+        @functools.cache
+        def slope(step: float) -> float:
+            moved[:, output] = scores[:, output] + step * direction
+            gradient = self.loss.gradient(y, flat(moved))
+            return self._total(
+                weighted_sum(
+                    np.ascontiguousarray(gradient if y.ndim == 1 else gradient[:, output], float), weights
+                )
+            )
+
+        if longest == 0 or slope(0.0) == 0:
+            return 0.0
+        sign, limit = -np.sign(slope(0.0)), min(max_step, 1e100) / longest
+        near, far = 0.0, sign * min(1.0, limit)
+        while sign * slope(far) < 0:
+            if abs(far) >= limit:
+                return far
+            near, far = far, sign * min(4 * abs(far), limit)
+        return brentq(slope, near, far, xtol=1e-300, rtol=1e-7, maxiter=80, disp=False)
+
+
+@kernel
+def weighted_sum(values: Any, weights: Any) -> float:
+    """`values @ weights`. BLAS would start threads of its own, and its result depends on how many."""
+    a = b = c = d = 0.0
+    for i in range(0, len(values) - 3, 4):
+        some, their = values[i : i + 4], weights[i : i + 4]
+        a, b, c, d = (
+            a + some[0] * their[0],
+            b + some[1] * their[1],
+            c + some[2] * their[2],
+            d + some[3] * their[3],
+        )
+    for i in range(len(values) // 4 * 4, len(values)):
+        a += values[i] * weights[i]
+    return (a + b) + (c + d)

@@ -1,0 +1,102 @@
+"""Reads, changes and copies a learner, be it a scikit-learn estimator, a dataclass, attrs or a plain class."""
+
+import copy
+import inspect
+from typing import Any
+
+from sklearn.base import clone
+from sklearn.utils import get_tags
+
+
+def settings_of(learner: Any) -> dict[str, Any]:
+    """Its settings, with those of learners inside it as `outer__inner`."""
+    if hasattr(learner, "get_params"):
+        return learner.get_params(deep=True)
+    names = [*_constructor_arguments(learner), *getattr(learner, "__dict__", ())]
+    own = {
+        name: getattr(learner, name)
+        for name in names
+        if hasattr(learner, name) and "_" not in (name[0], name[-1])
+    }
+    return own | nested_settings(own)
+
+
+def nested_settings(parts: dict[str, Any]) -> dict[str, Any]:
+    learners = {name: part for name, part in parts.items() if is_tunable(part)}
+    return {
+        f"{name}__{key}": value for name, part in learners.items() for key, value in settings_of(part).items()
+    }
+
+
+def is_tunable(part: Any) -> bool:
+    return not isinstance(part, type) and any(
+        hasattr(part, name) for name in ("get_params", "fit", "prepare")
+    )
+
+
+def with_settings(learner: Any, changes: dict[str, Any]) -> Any:
+    """The learner with some settings changed: itself if it has `set_params`, and otherwise a copy."""
+    if hasattr(learner, "set_params"):
+        learner.set_params(**changes)
+        return learner
+    changes = resolve_changes(learner, settings_of(learner), changes)
+    arguments = _constructor_arguments(learner)
+    if set(changes) <= set(arguments) and all(hasattr(learner, name) for name in arguments):
+        # Through the constructor, which may work out other attributes from these, or be frozen.
+        changed = type(learner)(**{name: getattr(learner, name) for name in arguments} | changes)
+        for name in getattr(learner, "__dict__", {}).keys() - getattr(changed, "__dict__", {}).keys():
+            object.__setattr__(changed, name, getattr(learner, name))
+        return changed
+    changed = copy.copy(learner)
+    for name, value in changes.items():
+        object.__setattr__(changed, name, value)
+    return changed
+
+
+def resolve_changes(owner: Any, current: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
+    """Changes to the owner's own settings, with each `outer__inner` applied to its outer one."""
+    own: dict[str, Any] = {}
+    nested: dict[str, dict[str, Any]] = {}
+    for key, value in changes.items():
+        name, _, inner = key.partition("__")
+        if name not in current:
+            known = sorted(name for name in current if "__" not in name)
+            raise ValueError(
+                f"Invalid parameter {name!r} for {type(owner).__name__}. Valid parameters are: {known}."
+            )
+        if inner:
+            nested.setdefault(name, {})[inner] = value
+        else:
+            own[name] = value
+    for name, inner_changes in nested.items():
+        part = own.get(name, current[name])
+        if not is_tunable(part):
+            raise ValueError(
+                f"Cannot set {name}__{next(iter(inner_changes))}: {name} is {part!r}, not a learner."
+            )
+        own[name] = with_settings(part, inner_changes)
+    return own
+
+
+def fresh_copy(learner: Any) -> Any:
+    return clone(learner) if hasattr(learner, "get_params") else copy.deepcopy(learner)
+
+
+def seed_names(learner: Any) -> list[str]:
+    names = [name for name in settings_of(learner) if name.split("__")[-1] == "random_state"]
+    return names or (
+        ["random_state"] if hasattr(learner, "random_state") and not hasattr(learner, "set_params") else []
+    )
+
+
+def kind_of(learner: Any) -> str | None:
+    """ "classifier" or "regressor", if the learner says which it is."""
+    try:
+        return get_tags(learner).estimator_type
+    except AttributeError:
+        return "classifier" if hasattr(learner, "predict_proba") else None
+
+
+def _constructor_arguments(learner: Any) -> list[str]:
+    parameters = list(inspect.signature(type(learner).__init__).parameters.values())[1:]
+    return [p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]

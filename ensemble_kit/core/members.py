@@ -1,0 +1,87 @@
+"""Members made of other members, and how any member appears in `estimators_`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from ensemble_kit.data.containers import as_table
+from ensemble_kit.data.dataset import Data
+from ensemble_kit.data.schema import Schema
+
+
+@attrs.frozen(eq=False)
+class Abreast:
+    """Members side by side, each giving one output: a round of boosting for many classes."""
+
+    parts: tuple[Any, ...]
+
+    def output(self, data: Data) -> np.ndarray:
+        return np.hstack([part.output(data) for part in self.parts])
+
+    def importances(self, n_features: int) -> np.ndarray:
+        return sum(part.importances(n_features) for part in self.parts)
+
+    @property
+    def pack(self) -> Any:
+        """Exists only if the parts have it."""
+        pack, width = self.parts[0].pack, len(self.parts)
+
+        def pack_parts(members: Sequence[Abreast], weights: np.ndarray, votes: bool = False) -> Any:
+            return pack(
+                [part for member in members for part in member.parts], np.repeat(weights, width), votes, width
+            )
+
+        return pack_parts
+
+
+@attrs.frozen(eq=False)
+class MemberView:
+    """A member that predicts from the user's own `X`. Other attributes are its learner's."""
+
+    member: Any
+    schema: Schema
+    classes: np.ndarray | None
+
+    def _output(self, X: Any) -> np.ndarray:
+        return self.member.output(Data(self.schema.align(as_table(X), "the member"), self.schema))
+
+    def predict(self, X: Any) -> np.ndarray:
+        output = self._output(X)
+        if self.classes is not None:
+            return self.classes[output.argmax(axis=1)]
+        return output[:, 0] if output.shape[1] == 1 else output
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "predict_proba" and self.classes is not None:
+            return self._output
+        if name.startswith(("__", "predict", "decision", "score")) or name in ("member", "classes"):
+            raise AttributeError(name)
+        return getattr(getattr(self.member, "learner", self.member), name)
+
+
+@attrs.frozen(eq=False)
+class AbreastView:
+    """A round's estimators, one for each class. `predict` gives their scores side by side."""
+
+    estimators: tuple[Any, ...]
+
+    def predict(self, X: Any) -> np.ndarray:
+        return np.column_stack([estimator.predict(X) for estimator in self.estimators])
+
+    def __getitem__(self, position: int) -> Any:
+        return self.estimators[position]
+
+    def __len__(self) -> int:
+        return len(self.estimators)
+
+
+def as_estimator(learner: Any, member: Any, schema: Schema, classes: np.ndarray | None) -> Any:
+    if isinstance(member, Abreast):
+        return AbreastView(tuple(as_estimator(learner, part, schema, None) for part in member.parts))
+    return (
+        learner.wrap(member, schema, classes)
+        if hasattr(learner, "wrap")
+        else MemberView(member, schema, classes)
+    )

@@ -1,0 +1,113 @@
+"""The ways to draw each member's rows and features."""
+
+from typing import Any
+
+import attrs
+import numpy as np
+
+from ensemble_kit.core.run import Turn
+from ensemble_kit.data.dataset import Data
+from ensemble_kit.machine.compiling import kernel
+
+
+def with_replacement(n_rows: int, size: int, random: np.random.Generator) -> np.ndarray:
+    return np.bincount(random.integers(n_rows, size=size), minlength=n_rows).astype(np.int32)
+
+
+def without_replacement(n_rows: int, size: int, random: np.random.Generator) -> np.ndarray:
+    """A coin is tossed for each row, which is quick, and a few random rows then make the size exact."""
+    is_drawn = np.frombuffer(random.bytes(n_rows), dtype=np.uint8) < min(256 * size // n_rows, 255)
+    while excess := int(np.count_nonzero(is_drawn)) - size:
+        share = np.count_nonzero(is_drawn == (excess > 0)) / n_rows
+        tried = random.integers(n_rows, size=int(abs(excess) / share) + 8)
+        is_drawn[tried[is_drawn[tried] == (excess > 0)][: abs(excess)]] = excess < 0
+    return is_drawn.astype(np.int32)
+
+
+def by_weight(weights: np.ndarray, random: np.random.Generator, size: int | None = None) -> np.ndarray:
+    """Counts of a draw with replacement, in which each row's chance is its share of the weight."""
+    points = random.standard_exponential((size or len(weights)) + 1).cumsum()  # Uniform, and already sorted.
+    edges = weights.cumsum()
+    counts = np.zeros(len(weights), dtype=np.int32)
+    _count_points(points[:-1], edges * (points[-1] / edges[-1]), counts)
+    return counts
+
+
+@kernel
+def _count_points(points: Any, edges: Any, counts: Any) -> None:
+    point = row = 0
+    while point < len(points):
+        is_inside = (points[point] < edges[row]) | (row == len(edges) - 1)
+        counts[row] += is_inside
+        point, row = point + is_inside, row + 1 - is_inside
+
+
+@attrs.frozen
+class Balanced:
+    """A `Sampler` that draws equally often from each class: as often as the rarest class has rows,
+    times the share `size / n`."""
+
+    replace: bool = True
+
+    def draw(self, data: Data, size: int, random: np.random.Generator) -> np.ndarray:
+        if data.classes is None:
+            raise ValueError("A balanced draw needs classes: it cannot be used for regression.")
+        sizes = np.bincount(data.y)
+        each_class = max(1, round(sizes[sizes > 0].min() * size / len(data)))
+        by_class = np.split(np.argsort(data.y, kind="stable"), np.cumsum(sizes)[:-1])
+        drawn = [random.choice(rows, each_class, replace=self.replace) for rows in by_class if len(rows)]
+        return np.bincount(np.concatenate(drawn), minlength=len(data))
+
+
+@attrs.frozen(eq=False)
+class Bag:
+    """How one member's rows and features were drawn. It draws them again when asked, so nothing is stored,
+    except the rows of a `Sampler`, which needs the data."""
+
+    turn: Turn
+    bootstrap: bool | str | None  #: None for a `Sampler`
+    n_rows: int
+    size: int
+    n_parts: int
+    n_features: int
+    n_drawn_features: int
+    sampled: np.ndarray | None = None
+
+    def with_sample(self, sampler: Any, data: Data) -> "Bag":
+        counts = np.asarray(sampler.draw(data, self.size, self._random(0)))
+        if (
+            counts.shape != (len(data),)
+            or counts.dtype.kind not in "biu"
+            or counts.min() < 0
+            or not counts.any()
+        ):
+            raise ValueError(
+                f"{type(sampler).__name__}.draw must return how many times each of the {len(data)} rows is drawn."
+            )
+        return attrs.evolve(self, sampled=counts.astype(np.min_scalar_type(int(counts.max()))))
+
+    def _random(self, purpose: int) -> np.random.Generator:
+        return np.random.default_rng([self.turn.ensemble_seed, self.turn.index, purpose, 2])
+
+    def counts(self) -> np.ndarray | None:
+        """How many times each row is drawn; None if every row is, once."""
+        if self.sampled is not None:
+            return self.sampled.astype(np.int32)
+        if self.bootstrap == "partition":
+            part = np.random.default_rng(self.turn.ensemble_seed).permutation(self.n_rows)[
+                self.turn.index :: self.n_parts
+            ]
+            return np.bincount(part[: max(1, len(part) * self.size // self.n_rows)], minlength=self.n_rows)
+        if not self.bootstrap:
+            return (
+                None
+                if self.size == self.n_rows
+                else without_replacement(self.n_rows, self.size, self._random(0))
+            )
+        counts = with_replacement(self.n_rows, self.size, self._random(0))
+        return np.minimum(counts, 1) if self.bootstrap == "unique" else counts
+
+    def features(self) -> np.ndarray | None:
+        if self.n_drawn_features == self.n_features:
+            return None
+        return np.sort(self._random(1).choice(self.n_features, self.n_drawn_features, replace=False))

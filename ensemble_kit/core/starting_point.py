@@ -1,0 +1,122 @@
+"""The scores that boosting starts from: a constant or another model's, plus any offset and exposure."""
+
+import numbers
+from typing import Any
+
+import attrs
+import numpy as np
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.validation import check_is_fitted
+
+from ensemble_kit.core.adapter import AdaptedMember, Adapter, adapt_fitted
+from ensemble_kit.core.descent import Descent, loss_targets
+from ensemble_kit.data.dataset import Data
+from ensemble_kit.protocols import Task
+
+
+@attrs.frozen(eq=False)
+class StartingPoint:
+    loss: Any
+    constant: np.ndarray  #: (k,)
+    model: AdaptedMember | None = None
+    offset: int | None = None  #: the feature that is added to the score
+    exposure: int | None = None  #: the feature whose logarithm is added
+
+    @classmethod
+    def fit(cls, loss: Any, data: Data, init: Any, offset: Any, exposure: Any, seed: int) -> "StartingPoint":
+        y = loss_targets(data)
+        n_scores = y[0].size
+        start = cls(
+            loss,
+            np.zeros(n_scores),
+            None,
+            _feature(data, offset, "offset"),
+            _feature(data, exposure, "exposure"),
+        )
+        if start.columns and n_scores > 1:
+            raise ValueError(
+                "offset and exposure need one score for each row, so they cannot go with many classes."
+            )
+        if exposure is not None:
+            if not (
+                hasattr(loss, "inverse_link") and np.allclose(loss.inverse_link(np.log([2.0, 3.0])), [2, 3])
+            ):
+                raise ValueError(
+                    'exposure needs a loss with a log link, such as loss="poisson". Or use offset.'
+                )
+            if not data.column(start.exposure or 0).all():
+                raise ValueError(
+                    f"The exposure {exposure!r} is 0 in some training rows, which can teach nothing: drop them."
+                )
+        if isinstance(init, str):  # "zero"
+            return start
+        if isinstance(init, numbers.Real):
+            return attrs.evolve(start, constant=np.full(n_scores, float(init)))
+        if init is not None:
+            return attrs.evolve(start, model=_initial_model(init, data, seed))
+        if hasattr(loss, "constant"):
+            weights = data.weights
+            if (
+                data.exchange
+            ):  # Only losses with Newton steps get here, and their constant follows from the mean.
+                y, weights = np.array([data.total(weights @ y) / data.total(weights.sum())]), np.ones(1)
+            start = attrs.evolve(start, constant=np.zeros(n_scores) + loss.constant(y, weights))
+        if start.columns or not hasattr(loss, "constant"):
+            descent, ones = (
+                Descent(loss, data, start.scores(data), needs_derivatives=False),
+                np.ones(len(data)),
+            )
+            descent.loss = descent.measure
+            steps = [descent.best_step(output, ones, slice(None)) for output in range(n_scores)]
+            start = attrs.evolve(start, constant=start.constant + steps)
+        return start
+
+    @property
+    def columns(self) -> list[int]:
+        """The features that are in the score already, and that members therefore do not see."""
+        return [feature for feature in (self.offset, self.exposure) if feature is not None]
+
+    def scores(self, data: Data) -> np.ndarray:
+        """(n, k)"""
+        scores = np.empty((len(data), len(self.constant)))
+        scores[:] = self.constant
+        if self.model is not None:
+            predictions = self.model.output(data)[:, -len(self.constant) :]
+            scores += self.loss.link(predictions) if hasattr(self.loss, "link") else predictions
+        for feature in self.columns:
+            values, is_exposure = data.column(feature), feature == self.exposure
+            invalid = np.flatnonzero(~np.isfinite(values) | (is_exposure & (values < 0)))
+            if len(invalid):
+                what = "exposure" if is_exposure else "offset"
+                raise ValueError(
+                    f"The {what} {data.schema.names[feature]!r} is {values[invalid[0]]} in row {invalid[0]}."
+                )
+            with np.errstate(divide="ignore"):
+                scores[:, 0] += np.log(values) if is_exposure else values
+        return scores
+
+
+def _feature(data: Data, key: Any, setting: str) -> int | None:
+    if key is None:
+        return None
+    (feature,) = data.schema.locate([key], setting)
+    if data.schema.columns[feature].kind != "number":
+        raise ValueError(f"{setting} must name a column of numbers, and {key!r} is not one.")
+    return feature
+
+
+def _initial_model(init: Any, data: Data, seed: int) -> AdaptedMember:
+    """A model that is fitted already is used as it is; any other learns from the training rows."""
+    if hasattr(init, "fit") and not _is_fitted(init):
+        return Adapter(init, keeps_seed=True).prepare(data).fit_member(Task.of(data, seed=seed))
+    return adapt_fitted(init, data)
+
+
+def _is_fitted(model: Any) -> bool:
+    if not hasattr(model, "__sklearn_tags__"):
+        return any(name.endswith("_") for name in getattr(model, "__dict__", ()))
+    try:
+        check_is_fitted(model)
+    except NotFittedError:
+        return False
+    return True

@@ -1,0 +1,1 @@
+"""From the user's table to numbers: the column schema, validation, category statistics and bins."""

@@ -1,0 +1,203 @@
+"""Bins: each column's values as small integer codes that keep their order. Code 0 means missing."""
+
+from typing import Any
+
+import attrs
+import numpy as np
+from numpy import uint64 as unsigned
+
+from ensemble_kit.data.encoding import N_GRADES, Encoder
+from ensemble_kit.machine.compiling import inline, kernel
+from ensemble_kit.parallel import each
+
+DENSE, STATISTIC, SPARSE = range(3)
+_LISTED_SHARE = 0.2
+
+COLUMN = np.dtype(
+    [
+        ("feature", np.int64),
+        ("is_set", np.int64),
+        ("n_bins", np.int64),  # Codes run from 1 to n_bins.
+        ("first_bin", np.int64),  # Code c covers lowest[first_bin + c - 1] to highest[first_bin + c - 1].
+        ("storage", np.int64),
+        ("start", np.int64),  # The row of its dense array or, with `stop`, the span of its sparse entries.
+        ("stop", np.int64),
+        ("usual_code", np.int64),  # The most common code; in sparse storage, that of rows with no entry.
+        ("n_unusual", np.int64),  # How many rows have another code.
+        ("rank", np.int64),  # From 1, among the columns that vary, so that constant ones (0) affect no seed.
+        ("is_listed", np.int64),  # Nearly all rows have the usual code: see `trees.histogram.Layout`.
+    ]
+)
+
+
+@attrs.frozen(eq=False)
+class Binned:
+    """The codes of all columns but the statistics, whose codes are their grades plus 1."""
+
+    columns: np.ndarray  #: COLUMN records
+    lowest: np.ndarray
+    highest: np.ndarray
+    codes: np.ndarray  #: (n_dense_columns, n)
+    entry_rows: np.ndarray
+    entry_codes: np.ndarray
+
+
+def bin_columns(encoder: Encoder, grades: np.ndarray, max_bins: int) -> Binned:
+    """Bin every column. `grades` are the training rows' statistics, which show whether each varies."""
+    data, n_rows = encoder.data, len(encoder.data)
+    dtype = np.min_scalar_type(max_bins)
+    columns = np.zeros(len(encoder.features), dtype=COLUMN)
+    columns["feature"], columns["is_set"] = encoder.features, encoder.is_set
+    storage = columns["storage"]
+    data.values  # noqa: B018 - converted once, before the threads ask for it
+    if data.is_sparse:
+        n_entries = np.bincount(data.by_row.indices, minlength=len(data.schema))[encoder.features]
+        storage[n_entries < n_rows / 8] = SPARSE
+    storage[encoder.is_statistic] = STATISTIC
+    for kind in (DENSE, STATISTIC):
+        columns["start"][storage == kind] = np.arange(np.sum(storage == kind))
+    codes = np.empty((np.sum(storage == DENSE), n_rows), dtype=dtype)
+    nothing = np.empty(0, dtype=np.uint32), np.empty(0, dtype=dtype)
+
+    def bin_column(position: int) -> tuple[np.ndarray, ...]:
+        column = columns[position : position + 1]
+        feature, is_set, _, _, storage, start, *_ = column.item()
+        if storage == STATISTIC:
+            column["n_unusual"] = n_rows * (np.ptp(grades[start]) > 0)
+            return np.arange(N_GRADES, dtype=float), np.arange(N_GRADES, dtype=float), *nothing
+        rows, values = data.entries(feature) if storage == SPARSE else (None, data.column(feature))
+        if is_set:
+            lowest = highest = np.arange(len(data.schema.columns[feature].categories or ()), dtype=float)
+        else:
+            lowest, highest = find_bins(np.sort(values), n_rows - len(values), max_bins)
+        found = codes[start] if rows is None else np.empty(len(rows), dtype=dtype)
+        _find_codes(values, highest, found, np.zeros(len(highest) + 1, dtype=np.int64), column, n_rows)
+        return lowest, highest, *(nothing if rows is None else (rows.astype(np.uint32), found))
+
+    lowest, highest, entry_rows, entry_codes = zip(
+        *each(bin_column, range(len(columns)), heavy=n_rows > 2000 and not data.is_sparse), strict=True
+    )
+    columns["n_bins"] = list(map(len, highest))
+    columns["first_bin"] = np.cumsum(columns["n_bins"]) - columns["n_bins"]
+    lengths = np.array(list(map(len, entry_rows)))
+    columns["stop"] = np.cumsum(lengths)
+    columns["start"][storage == SPARSE] = (columns["stop"] - lengths)[storage == SPARSE]
+    columns["rank"] = np.cumsum(columns["n_unusual"] > 0) * (columns["n_unusual"] > 0)
+    columns["is_listed"] = (columns["n_unusual"] <= _LISTED_SHARE * n_rows) | (storage == SPARSE)
+    all_highest = np.concatenate(highest)
+    one_value_each = all(low is high for low, high in zip(lowest, highest, strict=True))
+    all_lowest = all_highest if one_value_each else np.concatenate(lowest)
+    return Binned(
+        columns, all_lowest, all_highest, codes, np.concatenate(entry_rows), np.concatenate(entry_codes)
+    )
+
+
+def find_bins(ordered: np.ndarray, n_zeros: int, max_bins: int) -> tuple[np.ndarray, np.ndarray]:
+    """The lowest and highest value of each bin, for sorted values (which are overwritten) and extra zeros."""
+    sizes = np.empty(len(ordered) + 1, dtype=np.uint32)
+    n_distinct = _count_runs(ordered, sizes)
+    values, sizes = ordered[:n_distinct], sizes[:n_distinct]
+    if n_zeros:
+        zero = np.searchsorted(values, 0.0)
+        if zero == n_distinct or values[zero] != 0:
+            values = np.concatenate([values[:zero], [0.0], values[zero:]])
+            sizes = np.concatenate([sizes[:zero], np.zeros(1, dtype=sizes.dtype), sizes[zero:]])
+        sizes[zero] += n_zeros
+    if len(values) <= max_bins:
+        values = values.copy()
+        return values, values
+    ends = np.zeros(max_bins + 1, dtype=np.int64)
+    ends = ends[: _share_out(sizes, ends[1:]) + 1]
+    return values[ends[:-1]], values[ends[1:] - 1]
+
+
+@kernel
+def _count_runs(ordered: Any, sizes: Any) -> int:
+    """Move the distinct values to the front, and count each. NaN sorts last and is left out."""
+    n_distinct, size, previous = 0, 0, np.nan
+    for value in ordered:
+        if value != value:
+            break
+        is_new = value != previous
+        n_distinct += is_new
+        size = size * (1 - is_new) + 1
+        ordered[unsigned(n_distinct - 1)], sizes[unsigned(n_distinct - 1)] = value + 0.0, size
+        previous = value
+    return n_distinct
+
+
+@kernel
+def _share_out(sizes: Any, ends: Any) -> int:
+    """Group values into bins of about equally many rows, and return how many bins that made.
+
+    A value too common for a fair share gets a bin to itself, and the others share out what is left, so
+    ties waste no bins.
+    """
+    n_common, common_size = -1, np.inf
+    while True:
+        found, rows_left = 0, 0
+        for size in sizes:
+            found += size >= common_size
+            rows_left += size * (size < common_size)
+        if found == n_common or found >= len(ends):
+            break
+        n_common, common_size = found, rows_left / (len(ends) - found)
+    n_bins, held = 0, 0
+    for position in range(len(sizes) - 1):
+        if n_bins == len(ends) - 1:
+            break
+        spare = len(ends) - n_bins - n_common
+        if sizes[position] >= common_size:
+            n_common -= 1
+        else:
+            held += sizes[position]
+            following = sizes[position + 1]
+            if spare <= 1 or (following < common_size and (2 * held + following) * spare < 2 * rows_left):
+                continue
+        ends[n_bins] = position + 1
+        n_bins, rows_left, held = n_bins + 1, rows_left - held, 0
+    ends[n_bins] = len(sizes)
+    return n_bins + 1
+
+
+@inline
+def count_below(edges: Any, values: Any, out: Any) -> None:
+    """How many sorted `edges` lie below each value: binary searches in step, with no branch to mispredict."""
+    for first in range(0, len(values), 256):
+        some, found = values[first : first + 256], out[first : first + 256]
+        found[:] = 0
+        length = len(edges)
+        while length:
+            half = (length + 1) // 2
+            for i in range(len(some)):
+                found[i] += half * (edges[unsigned(found[i] + half - 1)] < some[i])
+            length -= half
+
+
+@kernel
+def _find_codes(values: Any, highest: Any, codes: Any, sizes: Any, column: Any, n_rows: int) -> None:
+    count_below(highest[:-1], values, codes)
+    for i in range(len(values)):
+        codes[i] = (codes[i] + 1) * (values[i] == values[i])
+        sizes[codes[i]] += 1
+    usual = 0
+    if column[0].storage == SPARSE:
+        usual = 1
+        while usual < len(highest) and highest[usual - 1] < 0:
+            usual += 1
+        sizes[usual] += n_rows - len(values)
+    else:
+        for code in range(len(sizes)):
+            usual = code if sizes[code] > sizes[usual] else usual
+    column[0].usual_code, column[0].n_unusual = usual, n_rows - sizes[usual]
+
+
+@inline
+def threshold_between(low: float, high: float) -> float:
+    """A threshold that parts two neighbouring values: `low <= threshold < high`.
+
+    It lies a hair above their middle. A new value is often exactly there (2, between 1 and 3), and must
+    not change sides when the column's unit changes.
+    """
+    middle = low / 2 + high / 2 + (high / 2 - low / 2) * 2.0**-23
+    return middle if low <= middle < high else low

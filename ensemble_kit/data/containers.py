@@ -1,0 +1,100 @@
+"""The kinds of table that users bring, and how to take rows and columns from each without changing kind."""
+
+import sys
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from scipy import sparse
+
+
+def is_pandas(X: Any) -> bool:
+    return "pandas" in sys.modules and isinstance(X, sys.modules["pandas"].DataFrame)
+
+
+def is_frame(X: Any) -> bool:
+    return not isinstance(X, np.ndarray) and (is_pandas(X) or nw.dependencies.is_into_dataframe(X))
+
+
+def as_table(X: Any) -> Any:
+    """`X` as a data frame, a 2-D array, or a CSR or CSC matrix. Nothing is copied that is one already."""
+    if sparse.issparse(X):
+        X = _as_compressed(X)
+    elif not is_frame(X):
+        X = _as_array(X)
+    if len(X.shape) != 2:
+        raise ValueError(
+            f"Expected a 2D table of rows and columns, but X has shape {X.shape}. Reshape your data with "
+            "X.reshape(-1, 1) if it is one column, or X.reshape(1, -1) if it is one row."
+        )
+    for size, what in zip(X.shape, ("sample(s)", "feature(s)"), strict=True):
+        if size == 0:
+            raise ValueError(f"Found 0 {what} (shape={X.shape}) while a minimum of 1 is required.")
+    if not is_frame(X) and X.dtype.kind == "c":
+        raise ValueError("Complex data not supported.")
+    return X
+
+
+def _as_array(X: Any) -> np.ndarray:
+    if type(X) is np.ndarray:
+        return X
+    if hasattr(X, "__dask_graph__") or nw.dependencies.is_polars_lazyframe(X):
+        raise TypeError(
+            f"X is a lazy {type(X).__name__}. Collect it first or, for a Dask collection, "
+            "use ensemble_kit.distributed."
+        )
+    if np.ma.isMaskedArray(X):
+        return X.astype(float if X.dtype.kind in "biuf" else object).filled(np.nan)
+    try:
+        array = np.asarray(X)
+    except ValueError as error:
+        raise ValueError("The rows of X are not all of the same length.") from error
+    # NumPy would turn the numbers of a list that also holds text into text.
+    return np.asarray(X, dtype=object) if array.dtype.kind in "US" and not hasattr(X, "dtype") else array
+
+
+def _as_compressed(X: Any) -> Any:
+    if X.ndim != 2:
+        return X
+    X = X if X.format in ("csr", "csc") else X.tocsr()
+    type(X)((X.data, X.indices, X.indptr), shape=X.shape).check_format()  # A view: the check can recast.
+    if not X.has_canonical_format:
+        X = X.copy()
+        X.sum_duplicates()
+    return X
+
+
+def column_names(X: Any) -> list[Any] | None:
+    if is_pandas(X):
+        return X.columns.tolist()
+    return nw.from_native(X, eager_only=True).columns if is_frame(X) else None
+
+
+def take_rows(X: Any, rows: np.ndarray | slice) -> Any:
+    if is_pandas(X):
+        return X.iloc[rows]
+    return nw.from_native(X, eager_only=True)[rows, :].to_native() if is_frame(X) else X[rows]
+
+
+def take_columns(X: Any, positions: Any) -> Any:
+    if is_pandas(X):
+        return X.iloc[:, positions]
+    if is_frame(X):
+        return nw.from_native(X, eager_only=True)[:, [int(j) for j in positions]].to_native()
+    return X[:, positions]
+
+
+def prepend_columns(X: Any, numbers: np.ndarray, names: list[str]) -> Any:
+    """A table of the same kind as `X`, with some columns of numbers before its own."""
+    if sparse.issparse(X):
+        return sparse.hstack([numbers, X], format="csr")
+    if not is_frame(X):
+        return np.hstack([numbers, X if X.dtype.kind in "biuf" else X.astype(object)])
+    if is_pandas(X):
+        import pandas as pd
+
+        joined = pd.concat([pd.DataFrame(numbers, index=X.index, columns=names), X], axis=1)
+        return joined.rename(columns=str)  # scikit-learn refuses names of mixed types.
+    frame = nw.from_native(X, eager_only=True)
+    added = nw.from_numpy(numbers, schema=names, backend=frame.implementation)
+    return nw.concat([added, frame], how="horizontal").to_native()

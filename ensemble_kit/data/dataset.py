@@ -1,0 +1,130 @@
+"""`Data`: a table that has been checked once, in the form that every learner and member takes."""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import attrs
+import numpy as np
+from scipy import sparse
+
+from ensemble_kit.data.columns import RawColumn
+from ensemble_kit.data.containers import take_rows
+from ensemble_kit.data.schema import Schema
+from ensemble_kit.machine.compiling import kernel
+
+
+@attrs.frozen(slots=False, eq=False)
+class Data:
+    """Rows to learn from or to predict. Treat every array as read-only: some are the user's own."""
+
+    X: Any  #: the user's own kind of table, with its columns in training order
+    schema: Schema
+    y: Any = None  #: floats (n,) or (n, k), or positions in `classes` (n,); None when predicting
+    classes: Any = None  #: the user's labels, sorted; None for regression
+    weights: Any = None  #: (n,), all positive, with mean 1; None when predicting
+    _raw_columns: list[RawColumn] | None = None
+    #: If other machines hold more rows of the table and take the same steps: adds up an array over all, in place.
+    exchange: Callable[[np.ndarray], None] | None = attrs.field(default=None, kw_only=True)
+    memo: dict[Any, Any] = attrs.field(factory=dict, init=False)  #: for work that members can share
+
+    def __len__(self) -> int:
+        return self.X.shape[0]
+
+    def total(self, sums: Any) -> Any:
+        """Sums over these rows, added to the same sums over the rows that other machines hold."""
+        if self.exchange is None:
+            return sums
+        shared = np.array(sums, dtype=float, order="C")
+        self.exchange(shared.reshape(-1))
+        return shared[()]
+
+    @functools.cached_property
+    def n_total(self) -> int:
+        """How many rows there are on all machines."""
+        return int(self.total(len(self)))
+
+    @functools.cached_property
+    def values(self) -> Any:
+        """The features as numbers, in whichever form costs least: see `Schema.encode`."""
+        values = self.schema.encode(self.X, self._raw_columns)
+        object.__setattr__(self, "_raw_columns", None)
+        if isinstance(values, np.ndarray) and not (
+            values.dtype.isnative and values.dtype.char in "fdbBhHiIlL"
+        ):
+            return values.astype(float)
+        return values
+
+    @functools.cached_property
+    def targets(self) -> np.ndarray:
+        """`y` as (n, k) floats, one-hot for classes. Each column is contiguous."""
+        if self.classes is None:
+            return np.array(self.y.reshape(len(self), -1), order="F")
+        return (self.y == np.arange(len(self.classes))[:, None]).astype(float).T
+
+    @functools.cached_property
+    def is_weighted(self) -> bool:
+        return bool(self.weights.min() != self.weights.max())
+
+    @property
+    def is_sparse(self) -> bool:
+        return sparse.issparse(self.X)
+
+    @functools.cached_property
+    def _by_column(self) -> Any:
+        return self.values.tocsc()
+
+    @functools.cached_property
+    def by_row(self) -> Any:
+        """Sparse features as a CSR matrix."""
+        return self.values.tocsr()
+
+    def entries(self, feature: int) -> tuple[np.ndarray | None, np.ndarray]:
+        """`rows, values` of a feature. Rows not listed hold 0; `rows` is None if every row is listed."""
+        if not self.is_sparse:
+            return None, self.column(feature)
+        matrix = self._by_column
+        span = slice(matrix.indptr[feature], matrix.indptr[feature + 1])
+        return matrix.indices[span], matrix.data[span].astype(float)
+
+    def column(self, feature: int) -> np.ndarray:
+        """A new float64 array with a feature's numbers, NaN where it is missing."""
+        if self.is_sparse:
+            rows, values = self.entries(feature)
+            column = np.zeros(len(self))
+            column[rows] = values
+            return column
+        return (self.values[feature] if isinstance(self.values, list) else self.values[:, feature]).astype(
+            float
+        )
+
+    def value(self, row: int, feature: int) -> float:
+        return float(
+            self.values[feature][row] if isinstance(self.values, list) else self.values[row, feature]
+        )
+
+    def read_block(self, features: np.ndarray, rows: slice, out: np.ndarray) -> None:
+        """Copy some features of some rows of a dense table into the start of `out[feature, row]`."""
+        if isinstance(self.values, list):
+            for line, feature in zip(out, features.tolist(), strict=False):
+                line[: rows.stop - rows.start] = self.values[feature][rows]
+        else:
+            _transpose(self.values, features, rows.start, rows.stop, out)
+
+    def take(self, rows: np.ndarray | slice) -> "Data":
+        """Some of the rows, under the same schema and classes. Their weights are not rescaled."""
+        y, weights = (None if array is None else array[rows] for array in (self.y, self.weights))
+        taken = Data(take_rows(self.X, rows), self.schema, y, self.classes, weights, exchange=self.exchange)
+        if isinstance(vars(self).get("values"), list):  # Do not look the categories up again.
+            vars(taken)["values"] = [column[rows] for column in self.values]
+        return taken
+
+
+@kernel
+def _transpose(values: Any, features: Any, start: int, stop: int, out: Any) -> None:
+    for first in range(start, stop, 16):  # A few rows at a time keeps both sides in the cache.
+        rows = values[first : min(first + 16, stop)]
+        for position in range(len(features)):
+            feature, line = np.uint64(features[position]), out[position, first - start :]
+            for row in range(len(rows)):
+                line[row] = rows[row, feature]

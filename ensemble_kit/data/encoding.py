@@ -1,0 +1,116 @@
+"""How features become the columns that trees split.
+
+Numbers, dates and ordered categories are one column each. So is a feature with few categories, which a
+tree splits into any two sets. With many categories there is always a set that fits the noise, so such a
+feature is replaced by *statistics*: how common each category is, and its mean target. A training row's
+mean is cross-fitted, taken from other rows only, so a tree cannot read the row's own target from it.
+"""
+
+import functools
+import hashlib
+
+import attrs
+import numpy as np
+
+from ensemble_kit.data.dataset import Data
+
+MAX_SET_LEVELS = 31  # With missing values, a set then fits in 32 bits.
+N_GRADES = 64  # Statistics are ranked into this many grades, 0 to 63.
+_N_FOLDS = 5
+_PRIOR_ROWS = 10.0  # A category's mean starts as the mean of all rows, held as firmly as this many rows.
+_MAX_MEANS = 8  # More targets or classes than this are reduced to their main directions.
+
+
+@attrs.frozen(slots=False, eq=False)
+class Encoding:
+    """The columns of a fitted tree."""
+
+    features: np.ndarray  #: (n_columns,) the feature that each column is made from, ascending
+    is_set: np.ndarray  #: (n_columns,) whether the column holds category positions, split by set
+    grades: dict[int, np.ndarray]  #: for each statistic's column: a grade for each category, then for missing
+
+    @functools.cached_property
+    def digest(self) -> bytes:
+        """Equal for encodings that give equal columns."""
+        parts = (self.features, self.is_set, *self.grades.values())
+        return hashlib.sha256(b"".join(part.tobytes() for part in parts)).digest()
+
+
+class Encoder:
+    """Plans the columns for some training data, and works out their statistics."""
+
+    def __init__(self, data: Data) -> None:
+        self.data = data
+        n_targets = data.y[0].size if data.classes is None else len(data.classes)
+        self._binary = data.classes is not None and n_targets == 2
+        self._n_means = 1 if self._binary else min(n_targets, _MAX_MEANS)
+        self._levels: dict[int, np.ndarray] = {}
+        widths, is_set = np.ones(len(data.schema), dtype=int), np.zeros(len(data.schema), dtype=bool)
+        for feature, column in enumerate(data.schema.columns):
+            if column.kind == "category":
+                n_levels = len(column.categories or ())
+                # In a small table, even a few categories can be one for each row.
+                is_set[feature] = n_levels <= min(MAX_SET_LEVELS, max(8, data.n_total // 2))
+                if not is_set[feature]:
+                    self._levels[feature] = np.nan_to_num(data.column(feature), nan=n_levels).astype(np.intp)
+                    widths[feature] = 1 + self._n_means
+        self.features = np.repeat(np.arange(len(widths)), widths)
+        self.is_set = is_set[self.features]
+        self.is_statistic = (widths > 1)[self.features]
+
+    def fit(self, counts: np.ndarray | None = None, seed: int = 0) -> tuple[Encoding, np.ndarray]:
+        """The encoding, and the training rows' grades (n_statistics, n), learned from the drawn rows."""
+        grades: list[np.ndarray] = []
+        training = np.empty((self.is_statistic.sum(), len(self.data)), dtype=np.uint8)
+        if self._levels:
+            weights = self.data.weights if counts is None else self.data.weights * counts
+            folds = np.random.default_rng(seed).integers(_N_FOLDS, size=len(weights), dtype=np.uint8)
+            if counts is not None:
+                folds[counts == 0] = _N_FOLDS  # Left-out rows are graded as new rows will be.
+            targets = self._standard_targets(weights)
+            for feature, levels in self._levels.items():
+                n_levels = len(self.data.schema.columns[feature].categories or ()) + 1
+                cells = folds * np.intp(n_levels) + levels
+                for table in self._tables(cells, n_levels, weights, targets):
+                    table.take(cells, out=training[len(grades)])
+                    grades.append(table[_N_FOLDS].copy())
+        columns = np.flatnonzero(self.is_statistic).tolist()
+        return Encoding(self.features, self.is_set, dict(zip(columns, grades, strict=True))), training
+
+    def _standard_targets(self, weights: np.ndarray) -> np.ndarray:
+        """The targets (k, n), centred, free of units and multiplied by the weights."""
+        targets = self.data.targets.T[1:] if self._binary else self.data.targets.T
+        total = self.data.total
+        targets = targets - total((targets * weights).sum(axis=1, keepdims=True)) / total(weights.sum())
+        spread = total((np.abs(targets) * weights).sum(axis=1, keepdims=True)) / total(weights.sum())
+        return targets * weights / np.where(spread > 0, spread, 1)
+
+    def _tables(
+        self, cells: np.ndarray, n_levels: int, weights: np.ndarray, targets: np.ndarray
+    ) -> list[np.ndarray]:
+        """Grades [fold, category] of the count and each mean. The last fold has learned from all rows."""
+
+        def from_other_folds(values: np.ndarray) -> np.ndarray:
+            sums = self.data.total(np.bincount(cells, values, (_N_FOLDS + 1) * n_levels)).reshape(
+                -1, n_levels
+            )
+            return sums.sum(axis=0) - sums
+
+        sizes = from_other_folds(weights)
+        means = np.array([from_other_folds(target) for target in targets]) / (sizes + _PRIOR_ROWS)
+        if len(means) > self._n_means:
+            directions = np.linalg.svd(means[:, -1] * np.sqrt(sizes[-1]), full_matrices=False)[0]
+            means = np.tensordot(directions[:, : self._n_means].T, means, 1)
+        rows = self.data.total(np.bincount(cells, weights > 0, sizes.size)).reshape(sizes.shape)
+        # A training row always counts itself, so the rarest grade that a tree can learn is "seen once".
+        counts = np.broadcast_to(np.maximum(rows.sum(axis=0), 1), sizes.shape)
+        return [_grade(table, rows) for table in (counts, *means)]
+
+
+def _grade(table: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Rank a statistic into grades of about equally many rows."""
+    table = table.round(9)  # What is equal in one unit of the target stays equal in another.
+    values, positions = np.unique(table[rows > 0], return_inverse=True)
+    sizes = np.bincount(positions, rows[rows > 0])
+    grades = ((np.cumsum(sizes) - sizes / 2) * (N_GRADES / sizes.sum())).astype(np.uint8)
+    return grades[np.searchsorted((values[1:] + values[:-1]) / 2, table)]

@@ -1,0 +1,183 @@
+"""The door: everything that users pass to `fit` is checked here, once, and becomes `Data`."""
+
+import numbers
+import warnings
+from typing import Any
+
+import attrs
+import numpy as np
+from scipy import sparse
+from sklearn.exceptions import DataConversionWarning
+
+from ensemble_kit.data.containers import as_table, take_rows
+from ensemble_kit.data.dataset import Data
+from ensemble_kit.data.limits import MAX_CLASSES, MAX_ROWS, check_limit
+from ensemble_kit.data.schema import Schema, sort_values
+
+
+@attrs.frozen(kw_only=True)
+class Intake:
+    """How one estimator reads training rows."""
+
+    owner: str  #: the estimator's name, for messages
+    is_classifier: bool
+    multi_output: bool = False
+    categorical_features: Any = None
+    class_weight: Any = None
+    schema: Schema | None = None  #: with `classes`: what an earlier fit found, and these rows must match
+    classes: Any = None
+
+    def read(self, X: Any, y: Any, sample_weight: Any = None) -> tuple[Data, np.ndarray]:
+        """The checked data, and a mask of the rows that it holds: a row of weight 0 is an absent row."""
+        X = as_table(X)
+        check_limit(X.shape[0], MAX_ROWS, "rows")
+        y, weights = self._shaped_target(y, X.shape[0]), checked_weights(sample_weight, X.shape[0])
+        present = weights > 0
+        rows = None if present.all() else np.flatnonzero(present)
+        if rows is not None:
+            y, weights = y[rows], weights[rows]
+        _check_complete(y, rows)
+        classes = None
+        if self.is_classifier:
+            classes, y = self._labels(y)
+            if self.class_weight is not None:
+                weights = weights / weights.max() * self._class_weights(classes, y, weights)[y]
+                present[present] = weights > 0
+                y, weights = y[weights > 0], weights[weights > 0]
+        else:
+            y = self._numbers(y)
+        if not present.all():
+            X = take_rows(X, np.flatnonzero(present))
+        weights /= weights.max()  # Equal weights become exactly 1, and the mean cannot overflow.
+        weights = np.maximum(weights / weights.mean(), np.finfo(float).tiny)
+        if self.schema is not None:
+            return Data(self.schema.align(X, self.owner), self.schema, y, classes, weights), present
+        schema, raw_columns = Schema.infer(X, self.categorical_features)
+        return Data(X, schema, y, classes, weights, raw_columns), present
+
+    def _shaped_target(self, y: Any, n_rows: int) -> np.ndarray:
+        if y is None:
+            raise ValueError(f"{self.owner} requires y to be passed, but the target y is None.")
+        if sparse.issparse(y):
+            raise ValueError("y is a sparse matrix: pass y.toarray().")
+        if isinstance(y, list | tuple) and self.is_classifier and _needs_objects(y):
+            y = np.fromiter(y, dtype=object, count=len(y))
+        y = np.asarray(y)
+        if y.dtype.kind == "c":
+            raise ValueError("Complex data not supported.")
+        if y.ndim == 2 and y.shape[1] == 1:
+            if not self.multi_output:
+                message = "A column-vector y was passed when a 1d array was expected. Use y.ravel()."
+                warnings.warn(message, DataConversionWarning, stacklevel=2)
+            y = y[:, 0]
+        if y.ndim != 1 and not (y.ndim == 2 and y.shape[1] and self.multi_output):
+            raise ValueError(
+                f"y should be a 1d array for {self.owner}, but has shape {y.shape}. "
+                "Regression trees, forests and bagging take several targets at once."
+            )
+        if len(y) != n_rows:
+            raise ValueError(f"X and y have inconsistent numbers of samples: {n_rows} and {len(y)}.")
+        return y
+
+    def _numbers(self, y: np.ndarray) -> np.ndarray:
+        try:
+            if y.dtype.kind in "mM":
+                raise TypeError("it holds times")
+            y = y.astype(float, copy=False)
+        except (TypeError, ValueError) as error:
+            raise ValueError(
+                f"{self.owner} needs a numeric target ({error}). For class labels, use a classifier."
+            ) from None
+        _check_complete(y, None)
+        return y
+
+    def _labels(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        classes, codes = distinct_labels(y)
+        if any(isinstance(label, float) and not label.is_integer() for label in classes[:1000].tolist()):
+            raise ValueError(
+                f"Unknown label type: y is continuous, and {self.owner} needs class labels. Use "
+                f"{self.owner.replace('Classifier', 'Regressor') if 'Classifier' in self.owner else 'a regressor'}"
+                ", or convert y to text if these really are classes."
+            )
+        check_limit(len(classes), MAX_CLASSES, "classes (use a regressor if y is a quantity)")
+        if self.classes is None:
+            return classes, codes
+        try:
+            return self.classes, label_positions(classes, self.classes)[codes]
+        except KeyError as error:
+            raise ValueError(f"y holds the label {error}, which the training rows did not.") from None
+
+    def _class_weights(self, classes: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        if isinstance(self.class_weight, str):
+            return 1 / np.maximum(np.bincount(y, weights / weights.max(), len(classes)), 1e-300)
+        labels = classes.tolist()
+        unknown = [label for label in self.class_weight if label not in labels]
+        # A fold may lack a rare class, so a spare label is an error only beside a class without a weight.
+        if unknown and any(label not in self.class_weight for label in labels):
+            raise ValueError(f"class_weight names {unknown[0]!r}, but the classes are {labels[:20]}.")
+        return checked_weights(
+            [self.class_weight.get(label, 1) for label in labels], len(labels), "class_weight"
+        )
+
+
+def distinct_labels(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted labels, and each row's position among them."""
+    if y.dtype != object:
+        classes = np.unique(y)
+        return classes, np.searchsorted(classes, y).astype(np.int32)
+    labels = sort_values(set(y.tolist()))
+    plain = all(isinstance(label, numbers.Real | np.bool_) for label in labels)
+    classes = np.array(labels) if plain else np.fromiter(labels, dtype=object, count=len(labels))
+    return classes, label_positions(y, classes)
+
+
+def label_positions(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """Each label's position in `classes`. Raises `KeyError` with a label that is not there."""
+    if labels.dtype.kind in "biuf" and classes.dtype.kind in "biuf":
+        found = np.minimum(np.searchsorted(classes, labels), len(classes) - 1)
+        if np.array_equal(classes[found], labels):
+            return found.astype(np.int32)
+    positions = {label: position for position, label in enumerate(classes.tolist())}
+    return np.fromiter(map(positions.__getitem__, labels.tolist()), dtype=np.int32, count=len(labels))
+
+
+def _needs_objects(labels: Any) -> bool:
+    """Whether NumPy would mangle a list of labels: tuples become rows, and numbers beside text become text."""
+    kinds = set(map(type, labels))
+    return tuple in kinds or (str in kinds and len(kinds) > 1)
+
+
+def _check_complete(y: np.ndarray, rows: np.ndarray | None) -> None:
+    if y.dtype.kind in "OmM":
+        import pandas as pd
+
+        absent = pd.isna(y)
+    else:
+        absent = ~np.isfinite(y) if y.dtype.kind == "f" else np.zeros(1, dtype=bool)
+    if absent.any():
+        first = np.argwhere(absent)[0, 0]
+        raise ValueError(
+            f"Input y contains NaN, infinity or a missing value in {absent.sum()} place(s), first in row "
+            f"{first if rows is None else rows[first]}. Drop those rows, or give them a weight of 0."
+        )
+
+
+def checked_weights(weights: Any, length: int, name: str = "sample_weight") -> np.ndarray:
+    if weights is None:
+        return np.ones(length)
+    try:
+        weights = (
+            np.full(length, weights, float) if np.isscalar(weights) else np.asarray(weights).astype(float)
+        )
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must hold numbers: {error}.") from None
+    if weights.shape != (length,):
+        raise ValueError(f"{name} has shape {weights.shape}, but must have {length} entries.")
+    invalid = np.flatnonzero(~np.isfinite(weights) | (weights < 0))
+    if len(invalid):
+        raise ValueError(
+            f"{name} must be finite and not negative; entry {invalid[0]} is {weights[invalid[0]]}."
+        )
+    if not weights.any():
+        raise ValueError(f"{name} is all zeros; at least one weight must be non-zero.")
+    return weights

@@ -1,0 +1,30 @@
+"""The named algorithms. Each holds only what its paper says; `core` does the rest."""
+
+from ensemble_kit.ensembles.adaboost import AdaBoostClassifier, AdaBoostRegressor
+from ensemble_kit.ensembles.bagging import BaggingClassifier, BaggingRegressor
+from ensemble_kit.ensembles.forest import (
+    ExtraTreesClassifier,
+    ExtraTreesRegressor,
+    RandomForestClassifier,
+    RandomForestRegressor,
+)
+from ensemble_kit.ensembles.gradient_boosting import GradientBoostingClassifier, GradientBoostingRegressor
+from ensemble_kit.ensembles.stacking import StackingClassifier, StackingRegressor
+from ensemble_kit.ensembles.voting import VotingClassifier, VotingRegressor
+
+__all__ = [
+    "AdaBoostClassifier",
+    "AdaBoostRegressor",
+    "BaggingClassifier",
+    "BaggingRegressor",
+    "ExtraTreesClassifier",
+    "ExtraTreesRegressor",
+    "GradientBoostingClassifier",
+    "GradientBoostingRegressor",
+    "RandomForestClassifier",
+    "RandomForestRegressor",
+    "StackingClassifier",
+    "StackingRegressor",
+    "VotingClassifier",
+    "VotingRegressor",
+]

@@ -1,0 +1,169 @@
+"""AdaBoost: each member learns from all rows, with the last one's mistakes weighted up."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ensemble_kit.core import Ballot, Classifier, Ensemble, Regressor, Run, Turn, estimator_class
+from ensemble_kit.core.aggregation import one_hot, top_class, weighted_median
+from ensemble_kit.core.descent import weighted_sum
+from ensemble_kit.core.prediction import Margins
+from ensemble_kit.core.sampling import by_weight
+from ensemble_kit.core.settings import CLASS_WEIGHT, NONE, integer, number, one_of, setting
+from ensemble_kit.data.dataset import Data
+from ensemble_kit.learners import DecisionStump, DecisionTreeRegressor
+from ensemble_kit.losses import Softmax
+from ensemble_kit.protocols import Task
+
+_LEAST_ERROR = 1e-16
+
+
+@estimator_class
+class _AdaBoost(Ensemble):
+    n_estimators: int = setting(default=50, allowed=integer(1))
+    learning_rate: float = setting(default=1.0, allowed=number("(0, inf)"))
+
+    sequential = True
+
+    def start(self, run: Run) -> None:
+        run.sample_weight = run.data.weights
+
+    def _error(self, run: Run, losses: np.ndarray) -> float:
+        return weighted_sum(losses, run.sample_weight) / len(losses)
+
+    def _outvoting(self, run: Run, weight: float, losses: np.ndarray) -> float:
+        """A member that makes no mistake outvotes all before it together."""
+        return weight if losses.any() else weight + sum(run.weights)
+
+    def _reweight(self, run: Run, losses: np.ndarray, factors: np.ndarray) -> None:
+        """Factors are at most 1, so weights never overflow; and none falls to 0, which would drop its row."""
+        run.metrics["error"], run.finished = self._error(run, losses), not losses.any()
+        factors *= run.sample_weight
+        factors /= factors.mean()
+        run.sample_weight = np.maximum(factors, 1e-300, out=factors)
+
+    def finish(self, run: Run) -> None:
+        if not run.members:
+            name = self.learner_name(0)
+            raise ValueError(
+                f"No {'stump' if name == 'DecisionStump' else name} beats chance on these rows, so there is nothing "
+                "to boost. Try a stronger learner, such as a decision tree with max_depth=3."
+            )
+
+    @property
+    def estimator_weights_(self) -> np.ndarray:
+        """Each member's vote."""
+        self._check_fitted()
+        return self.committee_.weights.copy()
+
+    @property
+    def estimator_errors_(self) -> np.ndarray:
+        """Each member's weighted error on the training rows."""
+        self._check_fitted()
+        return self.history_["error"]
+
+
+@estimator_class
+class AdaBoostClassifier(Classifier, Margins, _AdaBoost):
+    """Discrete AdaBoost (Freund and Schapire, 1997) and, for more classes, SAMME (Zhu et al., 2009).
+
+    A member with weighted error e votes with alpha = (ln((1 - e) / e) + ln(classes - 1)) / 2, and the rows
+    that it got wrong become exp(2 alpha) times as heavy as the others. `decision_function` is the plain sum
+    of the votes. Besides `Ensemble`'s settings:
+
+    learning_rate : multiplies each vote.
+    target_error : stop once the ensemble's training error is at most this.
+
+    >>> X, y = [[1, 2.1], [2, 1.1], [1.3, 1], [1, 1], [2, 1]], [1, 1, -1, -1, 1]
+    >>> AdaBoostClassifier(DecisionStump(n_steps=10), target_error=0).fit(X, y).estimator_weights_.round(3)
+    array([0.693, 0.973, 0.896])
+    """
+
+    target_error: float | None = setting(default=None, allowed=NONE | number("[0, 1]"))
+    class_weight: Any = setting(default=None, allowed=CLASS_WEIGHT)
+
+    def choose_learner(self, data: Data) -> Any:
+        # With many classes, least-error stumps keep choosing between the two largest.
+        return DecisionStump(criterion="error" if len(data.classes) <= 2 else "gini")
+
+    def start(self, run: Run) -> None:
+        super().start(run)
+        run.scores = np.zeros((len(run.data), run.n_outputs), order="F")
+
+    def next_task(self, run: Run, turn: Turn) -> Task:
+        return Task.of(run.data, run.sample_weight, seed=turn.seed, votes=True)
+
+    def vote(self, run: Run, output: np.ndarray) -> float | None:
+        is_wrong, n_classes = top_class(output) != run.data.y, max(run.n_outputs, 2)
+        error = self._error(run, is_wrong)
+        if error >= 1 - 1 / n_classes - 1e-12:
+            return None
+        alpha = 0.5 * (math.log((1 - error) / max(error, _LEAST_ERROR)) + math.log(n_classes - 1))
+        return self._outvoting(run, self.learning_rate * alpha, is_wrong)
+
+    def update(self, run: Run, output: np.ndarray, weight: float) -> None:
+        predicted = top_class(output)
+        is_wrong = predicted != run.data.y
+        self._reweight(run, is_wrong, np.maximum(is_wrong, max(math.exp(-2 * weight), 1e-200)))
+        run.scores += weight * one_hot(predicted, run.n_outputs)
+        error = weighted_sum(top_class(run.scores) != run.data.y, run.data.weights) / len(run.data)
+        run.metrics["train_error"] = error
+        run.finished |= self.target_error is not None and error <= self.target_error + 1e-12
+
+    def aggregate(self, ballot: Ballot) -> np.ndarray:
+        return ballot.votes()
+
+    def probabilities(self, scores: np.ndarray) -> np.ndarray:
+        """softmax(2 votes / (classes - 1)), which for two classes is expit(2F). Without the division, the
+        textbook's scale, many classes are overconfident."""
+        return Softmax().inverse_link(scores * (2 / max(scores.shape[1] - 1, 1)))
+
+
+@estimator_class
+class AdaBoostRegressor(Regressor, _AdaBoost):
+    """AdaBoost.R2 (Drucker, 1997). The prediction is the members' weighted median.
+
+    Each member learns from a draw of rows by weight. A row's loss is its error over the largest error.
+    Besides `Ensemble`'s settings:
+
+    learning_rate : multiplies each vote.
+    loss : "linear", "square" or "exponential": what is made of that share.
+
+    >>> X, y = [[i] for i in range(40)], [0] * 20 + [10] * 20
+    >>> AdaBoostRegressor(random_state=0).fit(X, y).predict([[5], [35]])
+    array([ 0., 10.])
+    """
+
+    loss: str = setting(default="linear", allowed=one_of("linear", "square", "exponential"))
+
+    def choose_learner(self, data: Data) -> Any:
+        return DecisionTreeRegressor(max_depth=3, max_bins=255)
+
+    def next_task(self, run: Run, turn: Turn) -> Task:
+        return Task.of(
+            run.data, np.ones(len(run.data)), counts=by_weight(run.sample_weight, turn.random), seed=turn.seed
+        )
+
+    def _losses(self, run: Run, output: np.ndarray) -> np.ndarray:
+        errors = np.abs(output[:, 0] - run.data.y)
+        if errors.max() <= 1e-14 * np.abs(run.data.y).max():  # Only rounding is left.
+            return np.zeros(len(errors))
+        errors /= errors.max()
+        return errors if self.loss == "linear" else errors**2 if self.loss == "square" else -np.expm1(-errors)
+
+    def vote(self, run: Run, output: np.ndarray) -> float | None:
+        losses = self._losses(run, output)
+        error = self._error(run, losses)
+        if error >= 0.5:  # Unlike a classifier no better than chance, a first member is still a usable model.
+            return None if run.members else _LEAST_ERROR
+        return self._outvoting(
+            run, self.learning_rate * math.log((1 - error) / max(error, _LEAST_ERROR)), losses
+        )
+
+    def update(self, run: Run, output: np.ndarray, weight: float) -> None:
+        losses = self._losses(run, output)
+        self._reweight(run, losses, np.exp(weight * (losses - losses.max())))
+
+    def aggregate(self, ballot: Ballot) -> np.ndarray:
+        return weighted_median(ballot.side_by_side(), ballot.weights)

@@ -1,0 +1,60 @@
+"""Voting: different learners each learn from all rows, and their answers are counted or averaged."""
+
+from typing import Any
+
+import numpy as np
+
+from ensemble_kit.core import Ballot, Classifier, Regressor, Run, Turn, estimator_class
+from ensemble_kit.core.named import NamedEnsemble
+from ensemble_kit.core.settings import CLASS_WEIGHT, COLLECTION, NONE, fitted, one_of, setting
+from ensemble_kit.data.validation import checked_weights
+from ensemble_kit.protocols import Task
+
+
+@estimator_class
+class _Voting(NamedEnsemble):
+    weights: Any = setting(default=None, allowed=NONE | COLLECTION)
+
+    def start(self, run: Run) -> None:
+        super().start(run)
+        weights = checked_weights(self.weights, len(self.estimators), "weights")
+        run.state = dict(zip((name for name, _ in self.estimators), weights.tolist(), strict=True))
+
+    def vote(self, run: Run, output: None) -> float:
+        return run.state[self.names_[len(run.members)]]
+
+
+@estimator_class
+class VotingClassifier(Classifier, _Voting):
+    """See `NamedEnsemble`. `voting="hard"` counts labels, and "soft" averages probabilities, by `weights`.
+
+    >>> from ensemble_kit import DecisionStump, DecisionTreeClassifier
+    >>> model = VotingClassifier([("stump", DecisionStump()), ("tree", DecisionTreeClassifier())], weights=[1, 3])
+    >>> model.fit([[0], [1], [2]], ["a", "b", "a"]).predict_proba([[1]])
+    array([[0.25, 0.75]])
+    """
+
+    voting: str = setting(default="hard", allowed=one_of("soft", "hard"))
+    class_weight: Any = setting(default=None, allowed=CLASS_WEIGHT)
+    voting_: str = fitted()
+
+    def start(self, run: Run) -> None:
+        super().start(run)
+        self.voting_ = self.voting
+
+    def next_task(self, run: Run, turn: Turn) -> Task:
+        return Task.of(run.data, seed=turn.seed, votes=self.voting_ == "hard")
+
+    def aggregate(self, ballot: Ballot) -> np.ndarray:
+        return ballot.mean(votes=self.voting_ == "hard")
+
+
+@estimator_class
+class VotingRegressor(Regressor, _Voting):
+    """See `NamedEnsemble`. The prediction is the members' mean, by `weights`.
+
+    >>> from ensemble_kit import DecisionTreeRegressor, LinearRegressor
+    >>> model = VotingRegressor([("line", LinearRegressor()), ("tree", DecisionTreeRegressor())])
+    >>> model.fit([[0], [1], [2]], [0, 1, 2]).predict([[4]])
+    array([3.])
+    """

@@ -1,0 +1,73 @@
+"""Makes a fast learner an estimator in its own right: an ensemble of one."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
+
+from ensemble_kit.core.estimator import Estimator, estimator_class
+from ensemble_kit.core.settings import COLLECTION, NONE, draw_seed, fitted, setting
+from ensemble_kit.data.schema import Schema
+from ensemble_kit.data.validation import Intake
+from ensemble_kit.parallel import threads
+from ensemble_kit.protocols import Task
+
+
+@estimator_class
+class Standalone(Estimator):
+    """A subclass supplies `prepare`."""
+
+    categorical_features: Any = setting(default=None, allowed=NONE | COLLECTION)
+    member_: Any = fitted()
+
+    def fit(self: Any, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        with self._draft() as draft, threads(None):
+            intake = Intake(
+                owner=type(self).__name__,
+                is_classifier=is_classifier(self),
+                multi_output=not is_classifier(self),
+                categorical_features=self.categorical_features,
+            )
+            data, _ = intake.read(X, y, sample_weight)
+            seed = draw_seed(getattr(self, "random_state", 0)) % 2**32
+            draft.member_ = self.prepare(data).fit_member(Task.of(data, seed=seed))
+            draft._remember(data.schema, data.classes)
+        return self
+
+    def wrap(self, member: Any, schema: Schema, classes: np.ndarray | None) -> Self:
+        """A copy of this learner, fitted as `member`."""
+        estimator = type(self)(**self.get_params(deep=False))
+        estimator.member_ = member
+        estimator._remember(schema, classes)
+        return estimator
+
+    def _output(self, X: Any) -> np.ndarray:
+        data = self.read(X)
+        with threads(None):
+            return self.member_.output(data)
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        self._check_fitted()
+        gains = self.member_.importances(self.n_features_in_)
+        return gains / (gains.sum() or 1)
+
+
+class StandaloneClassifier(ClassifierMixin, Standalone):
+    def predict_proba(self, X: Any) -> np.ndarray:
+        return self._output(X)
+
+    def predict(self, X: Any) -> np.ndarray:
+        positions = self._output(X).argmax(axis=1)
+        return self.classes_[positions]
+
+
+class StandaloneRegressor(RegressorMixin, Standalone):
+    def predict(self, X: Any) -> np.ndarray:
+        output = self._output(X)
+        return output[:, 0] if output.shape[1] == 1 else output
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags

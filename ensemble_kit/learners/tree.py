@@ -1,0 +1,113 @@
+"""Decision trees (Breiman, Friedman, Olshen and Stone, 1984), with the penalties of Chen and Guestrin (2016)."""
+
+from typing import Any
+
+import attrs
+import numpy as np
+
+from ensemble_kit.core.estimator import estimator_class
+from ensemble_kit.core.settings import (
+    COLLECTION,
+    NONE,
+    SEED,
+    Allowed,
+    check_settings,
+    integer,
+    number,
+    one_of,
+    setting,
+)
+from ensemble_kit.data.dataset import Data
+from ensemble_kit.learners.rules import Readable
+from ensemble_kit.learners.standalone import StandaloneClassifier, StandaloneRegressor
+from ensemble_kit.learners.tree_trainer import TreeTrainer
+
+FEATURE_COUNT = NONE | one_of("sqrt", "log2") | integer(1) | number("(0, 1]")
+
+
+@estimator_class
+class TreeSettings:
+    """The settings of a tree, which forests and gradient boosting also take.
+
+    max_depth, max_leaf_nodes : the tree's size. With `max_leaf_nodes`, the best leaf is split first.
+    min_samples_leaf, min_samples_split : least rows in a leaf, and in a node that is split; or their share.
+    min_weight_fraction_leaf : least share of the weight in a leaf.
+    max_features : how many features each node draws: a count, a share, "sqrt" or "log2".
+    max_bins : cut each feature into this many bins first. With None, each node bins its own range of values.
+    l1_regularization, l2_regularization : penalties on the leaf values.
+    min_split_gain : a split must lower the penalised, weighted squared error by more than this.
+    monotonic_cst : 1, 0 or -1 for each feature, or a dict of them by name or position.
+    interaction_cst : groups of features, by name or position; each path stays within one group, and the
+        features not listed form another. Or "pairwise" or "no_interactions".
+    """
+
+    max_depth: Any = setting(default=None, allowed=NONE | integer(1))
+    max_leaf_nodes: Any = setting(default=None, allowed=NONE | integer(2))
+    min_samples_leaf: Any = setting(default=1, allowed=integer(1) | number("(0, 1)"))
+    min_samples_split: Any = setting(
+        default=2,
+        allowed=integer(2) | Allowed("a share in (0, 1]", lambda v: isinstance(v, float) and 0 < v <= 1),
+    )
+    min_weight_fraction_leaf: Any = setting(default=0.0, allowed=number("[0, 0.5]"))
+    max_features: Any = setting(default=None, allowed=FEATURE_COUNT)
+    max_bins: Any = setting(default=None, allowed=NONE | integer(2, 65535))
+    l1_regularization: Any = setting(default=0.0, allowed=number("[0, inf)"))
+    l2_regularization: Any = setting(default=0.0, allowed=number("[0, inf)"))
+    min_split_gain: Any = setting(default=0.0, allowed=number("[0, inf)"))
+    monotonic_cst: Any = setting(default=None, allowed=NONE | COLLECTION)
+    interaction_cst: Any = setting(default=None, allowed=NONE | COLLECTION)
+
+    def tree_settings(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in attrs.fields(TreeSettings)}
+
+
+@estimator_class
+class _DecisionTree(TreeSettings, Readable):
+    splitter: str = setting(default="best", allowed=one_of("best", "random"))
+    random_state: Any = setting(default=None, allowed=SEED)
+
+    def apply(self: Any, X: Any) -> np.ndarray:
+        """The number of the node that each row ends in."""
+        data = self.read(X)
+        return self.member_.apply(data)
+
+    def get_n_leaves(self: Any) -> int:
+        self._check_fitted()
+        return len(self.member_.splits) + 1
+
+    def get_depth(self: Any) -> int:
+        self._check_fitted()
+        depths = [0]
+        for node in self.member_.splits["node"].tolist():
+            depths += [depths[node] + 1] * 2
+        return max(depths)
+
+
+@estimator_class
+class DecisionTreeClassifier(_DecisionTree, StandaloneClassifier):
+    """A Gini tree: least squares on one-hot targets, so each leaf holds class shares.
+
+    See `TreeSettings`. With `splitter="random"`, each feature offers one random cut, as in extra trees.
+
+    >>> DecisionTreeClassifier().fit([[1, "a"], [2, "b"], [3, "a"]], ["no", "yes", "no"]).predict([[9, "b"]])
+    array(['yes'], dtype='<U3')
+    """
+
+    def prepare(self, data: Data) -> TreeTrainer:
+        check_settings(self)
+        return TreeTrainer(self, data)
+
+
+@estimator_class
+class DecisionTreeRegressor(_DecisionTree, StandaloneRegressor):
+    """A least-squares tree, for one target or several. On a gradient, its leaves are Newton steps.
+
+    See `TreeSettings`. With `splitter="random"`, each feature offers one random cut, as in extra trees.
+
+    >>> DecisionTreeRegressor(max_depth=1).fit([[1], [2], [8], [9]], [0, 1, 10, 11]).predict([[3], [7]])
+    array([ 0.5, 10.5])
+    """
+
+    def prepare(self, data: Data) -> TreeTrainer:
+        check_settings(self)
+        return TreeTrainer(self, data)

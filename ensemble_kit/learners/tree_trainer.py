@@ -1,0 +1,206 @@
+"""Bins a table once, then turns each `Task` into a `Tree`."""
+
+import functools
+import threading
+from typing import Any
+
+import attrs
+import numpy as np
+
+from ensemble_kit.data.binning import Binned, bin_columns
+from ensemble_kit.data.dataset import Data
+from ensemble_kit.data.encoding import Encoder
+from ensemble_kit.learners.tree_constraints import (
+    interaction_pairs,
+    make_monotone,
+    make_rules,
+    monotone_directions,
+    n_features_to_draw,
+)
+from ensemble_kit.parallel import n_threads
+from ensemble_kit.protocols import Task
+from ensemble_kit.trees.forest import Forest
+from ensemble_kit.trees.grower import DirectGrower, Grower, TeamGrower, most_open_nodes
+from ensemble_kit.trees.histogram import Layout, lay_out
+from ensemble_kit.trees.records import Rows, Table
+from ensemble_kit.trees.tree import Tree
+
+_MAX_HISTOGRAM_BYTES = 1 << 29  # Beyond this, counting one column at a time is the better way.
+_MAX_TEAM_LEAVES = 1 << 14
+_NO_COUNTS, _NO_OUT = np.empty(0, dtype=np.int32), np.empty(0)
+
+
+class TreeTrainer:
+    def __init__(self, settings: Any, data: Data) -> None:
+        self.settings, self.data = settings, data
+        self.encoder = Encoder(data)
+        self.encoding, grades = self.encoder.fit()
+        binned = self.bin_columns(grades)
+        self.statistics = grades.astype(binned.codes.dtype) + 1
+        n_targets = data.y[0].size if data.classes is None else len(data.classes)
+        # With two classes, the share of the second says it all.
+        self.n_outputs = 1 if data.classes is not None and n_targets == 2 else n_targets
+        self.table = Table(
+            columns=binned.columns,
+            first_column=np.searchsorted(self.encoding.features, np.arange(len(data.schema) + 1)),
+            lowest=binned.lowest,
+            highest=binned.highest,
+            codes=binned.codes,
+            entry_rows=binned.entry_rows,
+            entry_codes=binned.entry_codes,
+            monotone=monotone_directions(settings.monotonic_cst, data.schema, self.n_outputs)[
+                self.encoding.features
+            ],
+            interactions=interaction_pairs(settings.interaction_cst, data.schema),
+        )
+        self.varying_features = np.unique(self.encoding.features[binned.columns["rank"] > 0])
+        self._idle: dict[tuple[bool, bool], list[Grower]] = {}
+        self._lock = threading.Lock()
+
+    def bin_columns(self, grades: np.ndarray) -> Binned:
+        return bin_columns(self.encoder, grades, self.settings.max_bins or 65535)
+
+    def fit_member(self, task: Task, out: np.ndarray | None = None) -> Tree:
+        encoding, statistics = self.encoding, self.statistics
+        # A row that is left out of the bag must not reach the tree through a category's mean either.
+        has_own_statistics = bool(len(statistics)) and task.counts is not None and not task.is_gradient
+        if has_own_statistics:
+            encoding, grades = self.encoder.fit(task.counts, task.seed)
+            statistics = grades.astype(statistics.dtype) + 1
+        idle = self._idle.setdefault((task.is_gradient, has_own_statistics), [])
+        with self._lock:
+            grower = idle.pop() if idle else self._new_grower(task.is_gradient, has_own_statistics)
+
+        n_outputs = 1 if task.is_gradient else self.n_outputs
+        writes_out = (
+            out is not None and grower.places_all_rows and out.shape[1] == 1 and out.flags.c_contiguous
+        )
+        rows = Rows(
+            targets=_plain(task.weighted_targets.T[-n_outputs:], float),
+            weights=_plain(task.weights, float),
+            counts=_NO_COUNTS if task.counts is None else _plain(task.counts, np.int32),
+            statistics=statistics,
+            centre=np.zeros(1) if task.is_gradient else self._centre,
+            out=out[:, 0] if out is not None and writes_out else _NO_OUT,
+        )
+        self._check_shapes(rows, n_outputs, out)
+        features = self.varying_features
+        if task.features is not None:
+            features = np.intersect1d(features, task.features)
+        grower.grow(
+            rows,
+            features,
+            task.seed,
+            n_features_to_draw(self.settings.max_features, len(features)),
+            task.max_step,
+        )
+
+        splits, leaves, gain_unit = grower.result()
+        growth = grower.growth
+        tree = Tree(
+            encoding,
+            splits,
+            growth.leaf_values.take(leaves, axis=0),
+            None,
+            growth.leaf_weights.take(leaves),
+            gain_unit,
+        )
+        if task.leaf_value:
+            tree = self._refit_leaves(tree, grower, leaves, task)
+            if writes_out:
+                for leaf, value in zip(leaves, tree.values[:, 0], strict=True):
+                    rows.out[grower.leaf_rows(leaf, drawn_only=False)] = value
+        elif not task.is_gradient:
+            tree = self._finish(tree, grower, leaves, rows, task)
+        idle.append(grower)
+        if out is not None and not writes_out:
+            self.replay(tree, out)
+        return tree
+
+    def replay(self, tree: Tree, out: np.ndarray) -> None:
+        """The tree's output for the training rows, by the cross-fitted statistics that it learned from."""
+        if len(self.statistics) and tree.encoding.digest == self.encoding.digest:
+            out[:] = Forest.of_one(tree).output(self.data, self.statistics)
+        else:
+            out[:] = tree.output(self.data)
+
+    def _check_shapes(self, rows: Rows, n_outputs: int, out: np.ndarray | None) -> None:
+        """Kernels trust their input, and a task may come from anyone's subclass."""
+        n_rows = len(self.data)
+        if rows.targets.shape != (n_outputs, n_rows) or rows.weights.shape != (n_rows,):
+            raise ValueError(
+                f"The task's targets and weights must have one entry for each of the {n_rows} rows."
+            )
+        if out is not None and len(out) != n_rows:
+            raise ValueError(f"`out` must have {n_rows} rows, not {len(out)}.")
+        if rows.counts is not _NO_COUNTS and (rows.counts.shape != (n_rows,) or not rows.counts.any()):
+            raise ValueError(f"The task's counts must draw at least one of the {n_rows} rows.")
+
+    def _new_grower(self, is_gradient: bool, has_own_statistics: bool) -> Grower:
+        """Chosen from the shape of the problem alone, so that the threads have no say in the result."""
+        rules = make_rules(
+            self.settings, self.data.n_total, 1 if is_gradient else self.n_outputs, is_gradient
+        )
+        n_cells = (self.table.columns["n_bins"] + 1).sum()
+        suits_team = (
+            self.table.codes.dtype == np.uint8
+            and rules["n_outputs"][0] == 1
+            and (self.settings.max_leaf_nodes or self.settings.max_depth)
+            and rules["max_leaves"][0] <= _MAX_TEAM_LEAVES
+            and 16 * n_cells * most_open_nodes(rules) <= _MAX_HISTOGRAM_BYTES
+            and not (rules["random_cuts"][0] or has_own_statistics)
+        )
+        if suits_team:
+            return TeamGrower(self.table, rules, self._layout, self.data.exchange)
+        if self.data.exchange:
+            raise ValueError("Rows on several machines need max_bins up to 255, and a tree of limited size.")
+        return DirectGrower(self.table, rules)
+
+    @functools.cached_property
+    def _layout(self) -> Layout:
+        return lay_out(self.table, self.statistics, n_threads())
+
+    @functools.cached_property
+    def _centre(self) -> np.ndarray:
+        """Penalties shrink leaves toward the centre: 0, or equal shares. Without them it only saves precision."""
+        is_penalised = self.settings.l1_regularization or self.settings.l2_regularization
+        if self.data.classes is not None:
+            return np.full(self.n_outputs, 1 / len(self.data.classes) if is_penalised else 0.0)
+        return np.zeros(self.n_outputs) if is_penalised else np.median(self.data.targets, axis=0)
+
+    def _refit_leaves(self, tree: Tree, grower: Grower, leaves: np.ndarray, task: Task) -> Tree:
+        assert task.leaf_value is not None
+        values = np.array([task.leaf_value(grower.leaf_rows(leaf, drawn_only=True)) for leaf in leaves])
+        if self.settings.l2_regularization:
+            values *= tree.leaf_weights / (tree.leaf_weights + self.settings.l2_regularization)
+        if self.table.monotone.any():
+            values = make_monotone(
+                tree.splits, self.table.monotone, tree.leaf_nodes, values, tree.leaf_weights
+            )
+        return attrs.evolve(tree, values=values[:, None])
+
+    def _finish(self, tree: Tree, grower: Grower, leaves: np.ndarray, rows: Rows, task: Task) -> Tree:
+        """Give a tree on the user's own target its final, compact form."""
+        counts = tree.leaf_weights.astype(np.min_scalar_type(int(tree.leaf_weights.max())))
+        if counts.itemsize < 4 and np.array_equal(counts, tree.leaf_weights):
+            tree = attrs.evolve(tree, leaf_weights=counts)
+        if self.data.classes is not None:
+            shares = tree.values.clip(0, 1)
+            if len(self.data.classes) == 2:
+                shares = np.hstack([1 - shares, shares])
+            elif self.settings.l1_regularization:
+                shares /= shares.sum(axis=1, keepdims=True)
+            return attrs.evolve(tree, values=shares).sharing_pure_leaves()
+        if task.keeps_examples:
+            examples = self.data.targets[
+                grower.random_rows(rows, np.random.default_rng([task.seed, 2]))[leaves]
+            ]
+            if not np.allclose(examples, tree.values, rtol=1e-14, atol=0):
+                return attrs.evolve(tree, deviations=(examples - tree.values).astype(np.float32))
+        return tree
+
+
+def _plain(array: np.ndarray, dtype: Any) -> np.ndarray:
+    """Contiguous and writable: any other kind of array would be compiled for afresh."""
+    array = np.ascontiguousarray(array, dtype=dtype)
+    return array if array.flags.writeable else array.copy()

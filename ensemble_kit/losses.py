@@ -1,0 +1,281 @@
+"""The losses that gradient boosting can lower.
+
+A loss of your own needs only `value` and `gradient` (see `ensemble_kit.protocols.Loss`). For a classifier,
+`y` is 0 or 1, or one-hot rows for more than two classes. It may also have:
+
+    hessian(y, scores)               for Newton steps; without it, each leaf is found by a line search
+    constant(y, weights)             the best constant score
+    leaf_value(y, scores, weights)   the best constant to add, where a Newton step is not it
+    inverse_link(scores), link(predictions)   from scores to predictions, and back
+    check_target(y)                  raises ValueError for a target that the loss cannot take
+    adapt(y, scores, weights)        the loss to use for the next round
+    max_step                         the most that a leaf may be
+"""
+
+from typing import Any, ClassVar
+
+import attrs
+import numpy as np
+
+from ensemble_kit.machine.compiling import kernel
+from ensemble_kit.machine.elementary import exp, log1p_of_fraction
+
+__all__ = [
+    "AbsoluteError", "Exponential", "Gamma", "Huber", "LogLoss", "Poisson", "Quantile", "Softmax",
+    "SquaredError", "Tweedie",
+]  # fmt: skip
+
+_LEAST_SHARE = 1e-12
+_FRACTION = [attrs.validators.gt(0), attrs.validators.lt(1)]
+
+Terms = tuple[Any, Any, Any]
+
+
+class BuiltInLoss:
+    """Our losses work out their value and derivatives together, since those share most of the work."""
+
+    def terms(self, y: np.ndarray, scores: np.ndarray) -> Terms:
+        """The value, the gradient and the hessian."""
+        raise NotImplementedError
+
+    def value(self, y: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        return self.terms(np.asarray(y, dtype=float), np.asarray(scores, dtype=float))[0]
+
+    def gradient(self, y: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        return self.terms(np.asarray(y, dtype=float), np.asarray(scores, dtype=float))[1]
+
+    def hessian(self, y: np.ndarray, scores: np.ndarray) -> np.ndarray:
+        """The second derivative, or 1 for a loss whose leaves are refitted."""
+        return self.terms(np.asarray(y, dtype=float), np.asarray(scores, dtype=float))[2] + np.zeros(
+            np.shape(y)
+        )
+
+
+@attrs.frozen
+class SquaredError(BuiltInLoss):
+    """Half the squared error. The prediction is the mean."""
+
+    def terms(self, y: np.ndarray, scores: np.ndarray) -> Terms:
+        error = scores - y
+        return 0.5 * error * error, error, 1.0
+
+    def constant(self, y: np.ndarray, weights: np.ndarray) -> float:
+        return y[0] + np.average(y - y[0], weights=weights)  # Exact for a constant target.
+
+
+@attrs.frozen
+class Quantile(BuiltInLoss):
+    """The pinball loss. The prediction is the given quantile."""
+
+    quantile: float = attrs.field(default=0.5, validator=_FRACTION)
+
+    def terms(self, y: np.ndarray, scores: np.ndarray) -> Terms:
+        error = scores - y
+        slope = (error > 0) - self.quantile * (error != 0)
+        return slope * error, slope, 1.0
+
+    def constant(self, y: np.ndarray, weights: np.ndarray) -> float:
+        return weighted_quantile(y, weights, self.quantile)
+
+    def leaf_value(self, y: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> float:
+        return self.constant(y - scores, weights)
+
+
+@attrs.frozen
+class AbsoluteError(Quantile):
+    """The absolute error. The prediction is the median."""
+
+    quantile: float = attrs.field(default=0.5, init=False, repr=False)
+
+    def terms(self, y: np.ndarray, scores: np.ndarray) -> Terms:
+        error = scores - y
+        return np.abs(error), np.sign(error), 1.0
+
+
+@attrs.frozen
+class Huber(BuiltInLoss):
+    """Squared for errors up to `delta`, and absolute beyond.
+
+    With no `delta`, each round uses that `quantile` of the absolute errors (Friedman, 2001).
+    """
+
+    delta: float | None = attrs.field(
+        default=None, validator=attrs.validators.optional(attrs.validators.gt(0))
+    )
+    quantile: float = attrs.field(default=0.9, validator=_FRACTION)
+
+    def adapt(self, y: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> "Huber":
+        if self.delta:
+            return self
+        errors = np.abs(y - scores)
+        return Huber(weighted_quantile(errors, weights, self.quantile) or errors.mean() or 1.0)
+
+    def terms(self, y: np.ndarray, scores: np.ndarray) -> Terms:
+        error, delta = scores - y, self.delta or 1.0
+        slope = error.clip(-delta, delta)
+        return slope * (error - slope / 2), slope, 1.0
+
+    def constant(self, y: np.ndarray, weights: np.ndarray) -> float:
+        return weighted_quantile(y, weights, 0.5)
+
+    def leaf_value(self, y: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> float:
+        """One step from the median toward the minimum."""
+        median = self.constant(y - scores, weights)
+        return median - (self.gradient(y, scores + median) * weights).sum() / weights.sum()
+
+
+@attrs.frozen
+class Tweedie(BuiltInLoss):
+    """Half the Tweedie deviance, less its terms in `y` alone, for amounts that are often 0. Log link."""
+
+    power: float = attrs.field(default=1.5, validator=[attrs.validators.ge(1), attrs.validators.le(2)])
+    max_step: ClassVar[float] = 5.0
+
+    def terms(self, y: np.ndarray, scores: np.ndarray) -> Terms:
+        falling, rising = 1 - self.power, 2 - self.power
+        observed = y * _exp(falling * scores) if falling else y
+        expected = _exp(rising * scores) if rising else 1.0
+        value = (expected / rising if rising else scores) - (observed / falling if falling else y * scores)
+        return value, expected - observed, rising * expected - falling * observed
+
+    def constant(self, y: np.ndarray, weights: np.ndarray) -> float:
+        return np.log(np.average(y, weights=weights))
+
+    def inverse_link(self, scores: np.ndarray) -> np.ndarray:
+        return np.exp(scores)
+
+    def link(self, predictions: np.ndarray) -> np.ndarray:
+        if predictions.min() <= 0:
+            raise ValueError(f"{type(self).__name__} needs positive predictions, not {predictions.min()}.")
+        return np.log(predictions)
+
+    def check_target(self, y: np.ndarray) -> None:
+        if y.min() < 0 or (y.min() if self.power == 2 else y.max()) == 0:
+            needed = "positive" if self.power == 2 else "at least 0, and not all 0"
+            raise ValueError(
+                f"For the {type(self).__name__} loss, y must be {needed}; row {y.argmin()} is {y.min()}."
+            )
+
+
+@attrs.frozen
+class Poisson(Tweedie):
+    """For counts."""
+
+    power: float = attrs.field(default=1.0, init=False, repr=False)
+
+
+@attrs.frozen
+class Gamma(Tweedie):
+    """For positive amounts whose spread grows with their size."""
+
+    power: float = attrs.field(default=2.0, init=False, repr=False)
+
+
+@attrs.frozen
+class LogLoss(BuiltInLoss):
+    """The logistic loss, for two classes. The score is the log-odds."""
+
+    max_step: ClassVar[float] = 10.0
+
+    def terms(self, y: np.ndarray, scores: np.ndarray) -> Terms:
+        value, gradient, hessian = np.empty((3, *scores.shape))
+        y = y if y.shape == scores.shape else np.broadcast_to(y, scores.shape).copy()
+        _logistic_terms(y.ravel(), scores.ravel(), value.ravel(), gradient.ravel(), hessian.ravel())
+        return value, gradient, hessian
+
+    def constant(self, y: np.ndarray, weights: np.ndarray) -> float:
+        return float(self.link(np.average(y, weights=weights)))
+
+    def inverse_link(self, scores: np.ndarray) -> np.ndarray:
+        return 1 / (1 + _exp(-scores))
+
+    def link(self, predictions: Any) -> np.ndarray:
+        shares = np.clip(predictions, _LEAST_SHARE, 1 - _LEAST_SHARE)
+        return np.log(shares / (1 - shares))
+
+
+@attrs.frozen
+class Exponential(LogLoss):
+    """AdaBoost's loss, for two classes. The score is half the log-odds."""
+
+    def terms(self, y: np.ndarray, scores: np.ndarray) -> Terms:
+        sign = 1 - 2 * y
+        value = _exp(sign * scores)
+        return value, sign * value, value
+
+    def inverse_link(self, scores: np.ndarray) -> np.ndarray:
+        return LogLoss.inverse_link(self, 2 * scores)
+
+    def link(self, predictions: Any) -> np.ndarray:
+        return LogLoss.link(self, predictions) / 2
+
+
+@attrs.frozen
+class Softmax(BuiltInLoss):
+    """The cross-entropy, with a score for each class. The hessian is its diagonal."""
+
+    max_step: ClassVar[float] = 10.0
+
+    def terms(self, y: np.ndarray, scores: np.ndarray) -> Terms:
+        shares, shifted, total = self._shares(scores)
+        return np.log(total) - (y.T * shifted).sum(axis=0), (shares - y.T).T, (shares * (1 - shares)).T
+
+    def constant(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        scores = self.link(np.average(y, axis=0, weights=weights))
+        return scores - scores.mean()
+
+    def inverse_link(self, scores: np.ndarray) -> np.ndarray:
+        return np.ascontiguousarray(self._shares(scores)[0].T)
+
+    def link(self, predictions: np.ndarray) -> np.ndarray:
+        return np.log(np.maximum(predictions, _LEAST_SHARE))
+
+    @staticmethod
+    def _shares(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """By class, (k, n): the probabilities, and the scores less the row's highest; and the divisors (n,)."""
+        by_class = np.ascontiguousarray(scores.T)
+        shifted = by_class - by_class.max(axis=0)
+        shares = _exp(shifted)
+        # `sum` would add a single row in another order than it does many.
+        total = shares.sum(axis=0) if shares.shape[1] > 1 else shares.cumsum(axis=0)[-1]
+        shares /= total
+        return shares, shifted, total
+
+
+def weighted_quantile(values: np.ndarray, weights: np.ndarray, quantile: float) -> float:
+    """The lowest value with that share of the weight at or below it; midway to the next, if exactly that share."""
+    if weights.min() == weights.max():
+        place = quantile * len(values)
+        low, high = max(int(np.ceil(place - 1e-9)) - 1, 0), min(int(place + 1e-9), len(values) - 1)
+        values = np.partition(values, high)
+        return float(values[high] if low == high else values[:high].max() / 2 + values[high] / 2)
+    order = values.argsort()
+    below = weights[order].cumsum()
+    low, high = np.searchsorted(below[:-1], quantile * below[-1] * np.array([1 - 1e-12, 1 + 1e-12]))
+    return float(values[order[low]] / 2 + values[order[high]] / 2)
+
+
+def _exp(values: np.ndarray) -> np.ndarray:
+    """Overwrites nothing, and never overflows."""
+    result = np.array(values, dtype=float, order="C")
+    _exp_in_place(result.ravel())
+    return result
+
+
+@kernel
+def _exp_in_place(values: Any) -> None:
+    for i in range(len(values)):
+        values[i] = exp(values[i])
+
+
+@kernel
+def _logistic_terms(y: Any, scores: Any, value: Any, gradient: Any, hessian: Any) -> None:
+    for i in range(len(scores)):
+        hessian[i] = exp(-abs(scores[i]))
+    for i in range(len(scores)):
+        value[i] = log1p_of_fraction(hessian[i]) + (max(scores[i], 0.0) - y[i] * scores[i])
+    for i in range(len(scores)):
+        likelier = 1 / (1 + hessian[i])
+        other = hessian[i] * likelier
+        gradient[i] = (1 - y[i]) - other if scores[i] > 0 else other - y[i]
+        hessian[i] = likelier * other

@@ -1,0 +1,1 @@
+"""What the rest needs from the machine: compilation with a safe cache, and a few single instructions."""

@@ -1,0 +1,78 @@
+"""Lets the threads inside one kernel share small jobs, where a trip through Python would cost too much.
+
+A leader posts a job of several tasks and works on it. Helpers claim tasks too, but the leader waits only
+for a task that someone has claimed: a helper whose core is busy elsewhere holds nothing up.
+
+A *board* is an int64 array with one cache line for the ticket, one for the job and one for each task.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from ensemble_kit.machine.compiling import inline
+from ensemble_kit.machine.instructions import atomic_load, atomic_store, compare_and_swap, pause, yield_core
+
+_LINE = 16
+_TICKET, SESSION, JOB = 0, 1, _LINE
+_MAX_TASKS = 1 << 20
+
+
+def new_board(max_tasks: int) -> np.ndarray:
+    return np.zeros((2 + max_tasks) * _LINE, dtype=np.int64)
+
+
+@inline
+def post(board: Any, n_tasks: int) -> int:
+    """Publish the job that is described at `board[JOB:]`, and return its ticket."""
+    ticket = (board[_TICKET] // _MAX_TASKS + 1) * _MAX_TASKS + n_tasks
+    atomic_store(board, _TICKET, ticket)
+    return ticket
+
+
+@inline
+def next_ticket(board: Any, previous: int, session: int) -> int:
+    """Wait for another job, or return 0 once the session is over."""
+    n_waits = 0
+    while True:
+        ticket = atomic_load(board, _TICKET)
+        if atomic_load(board, SESSION) != session:  # Read second: the ticket is then of no later session.
+            return 0
+        if ticket != previous:
+            return ticket
+        n_waits = _wait(n_waits)
+
+
+@inline
+def n_tasks_of(ticket: int) -> int:
+    return ticket % _MAX_TASKS
+
+
+@inline
+def claim(board: Any, ticket: int, task: int) -> bool:
+    """Take a task if no one has. Success also shows that the job on the board is still the ticket's."""
+    line = (2 + task) * _LINE
+    last = atomic_load(board, line)
+    return last < ticket and compare_and_swap(board, line, last, ticket)
+
+
+@inline
+def finish(board: Any, ticket: int, task: int) -> None:
+    atomic_store(board, (2 + task) * _LINE + 1, ticket)
+
+
+@inline
+def wait_until_finished(board: Any, ticket: int) -> None:
+    for task in range(n_tasks_of(ticket)):
+        n_waits = 0
+        while atomic_load(board, (2 + task) * _LINE + 1) != ticket:
+            n_waits = _wait(n_waits)
+
+
+@inline
+def _wait(n_waits: int) -> int:
+    if n_waits < 4096:
+        pause()
+    else:  # The thread that we wait for may need this very core.
+        yield_core()
+    return n_waits + 1

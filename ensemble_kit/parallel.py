@@ -1,0 +1,180 @@
+"""Threads. Each call of `fit` or `predict` owns its pool, so nothing outlives it or crosses a `fork`."""
+
+import collections
+import contextlib
+import os
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from typing import Any, TypeVar
+
+import joblib
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class _Pool:
+    """The threads that one call may use. They start when first needed."""
+
+    def __init__(self, n_jobs: int | None, outer: "_Pool | None") -> None:
+        self.n_jobs, self.outer = n_jobs, outer
+        self.cancelled = False
+        self._size = 0
+        self._executor: ThreadPoolExecutor | None = None
+
+    @property
+    def size(self) -> int:
+        if not self._size:
+            wanted = self.n_jobs or -1
+            if wanted < 0:
+                wanted += 1 + (self.outer.size if self.outer else _usable_cores())
+            self._size = max(1, min(wanted, self.outer.size) if self.outer else wanted)
+        return self._size
+
+    def submit(self, share: int, function: Callable[..., Any], *arguments: Any) -> Any:
+        self._executor = self._executor or ThreadPoolExecutor(self.size, "ensemble_kit")
+        return self._executor.submit(self.call, share, function, *arguments)
+
+    def call(self, share: int, function: Callable[..., Result], *arguments: Any) -> Result:
+        """Call a function that may use only `share` threads itself."""
+        before, _local.pool = _local.pool, _Pool(share, self)
+        try:
+            return function(*arguments)
+        finally:
+            _local.pool.close()
+            _local.pool = before
+
+    def close(self) -> None:
+        self.cancelled = True
+        if self._executor:
+            self._executor.shutdown(cancel_futures=True)
+
+
+class _Local(threading.local):
+    pool: _Pool | None = None
+
+
+_local: Any = _Local()
+
+
+def _usable_cores() -> int:
+    # joblib knows of affinity and container limits, and gives its workers their share in OMP_NUM_THREADS.
+    share = os.environ.get("OMP_NUM_THREADS", "")
+    return min(joblib.cpu_count(), int(share)) if share.isdigit() and int(share) else joblib.cpu_count()
+
+
+@contextlib.contextmanager
+def threads(n_jobs: int | None) -> Iterator[None]:
+    """Allow `n_jobs` threads inside the block, or fewer if an enclosing ensemble has taken the others."""
+    outer = _local.pool
+    pool = _local.pool = _Pool(n_jobs, outer)
+    try:
+        yield
+    finally:
+        _local.pool = outer
+        pool.close()
+
+
+def n_threads() -> int:
+    """How many threads the caller may use, itself included."""
+    return _local.pool.size if _local.pool else 1
+
+
+def check_cancelled() -> None:
+    """End this thread's work if the call that it serves has ended, as after Ctrl-C."""
+    pool = _local.pool
+    while pool:
+        if pool.cancelled:
+            raise CancelledError
+        pool = pool.outer
+
+
+def background(function: Callable[..., Any], *arguments: Any) -> None:
+    """Start a function on another thread, and do not wait for it."""
+    _local.pool.submit(1, function, *arguments)
+
+
+def each(function: Callable[[Item], Result], items: Sequence[Item], *, heavy: bool = True) -> list[Result]:
+    """`[function(item) for item in items]` on the threads, or on this one if the work is not `heavy`."""
+    if not heavy or len(items) < 2 or n_threads() == 1:
+        return [function(item) for item in items]
+    pool, waiting = _local.pool, collections.deque(enumerate(items))
+    results: list[Any] = [None] * len(items)
+
+    def work() -> None:
+        with contextlib.suppress(_Finished):
+            while True:
+                position, item = _next(waiting)
+                check_cancelled()
+                results[position] = function(item)
+
+    helpers = [pool.submit(1, work) for _ in range(min(pool.size, len(items)) - 1)]
+    try:
+        pool.call(1, work)
+    finally:
+        waiting.clear()
+    for helper in helpers:
+        if not helper.cancel():  # One that never started, because its core is busy, is not waited for.
+            helper.result()
+    return results
+
+
+class _Finished(Exception):
+    pass
+
+
+def _next(waiting: collections.deque[Any]) -> Any:
+    try:
+        return waiting.popleft()
+    except IndexError:
+        raise _Finished from None
+
+
+def uses_processes() -> bool:
+    """Whether the caller chose a process back end with `joblib.parallel_config`."""
+    backend, _ = joblib.parallel.get_active_backend(prefer="threads")
+    return not getattr(backend, "supports_sharedmem", False)
+
+
+def spread(
+    function: Callable[[Any, Item], Result], shared: Any, items: Sequence[Item], n_jobs: int | None = None
+) -> Iterator[Result]:
+    """Yield `function(shared, item)` for each item, in order, working ahead on threads or processes.
+
+    Each process gets one batch of items, so that `shared` travels to it once.
+    """
+    if uses_processes():
+        n_jobs = n_jobs or joblib.parallel.get_active_backend()[1] or -1
+        size = -(-len(items) // joblib.effective_n_jobs(n_jobs)) or 1
+        batches = [items[start : start + size] for start in range(0, len(items), size)]
+        jobs = (joblib.delayed(_work_batch)(function, shared, batch) for batch in batches)
+        for batch in joblib.Parallel(n_jobs, batch_size=1)(jobs):
+            yield from batch
+        return
+    pool = _Pool(n_jobs, _local.pool)
+    try:
+        if pool.size == 1 or len(items) == 1:
+            yield from (pool.call(pool.size, function, shared, item) for item in items)
+            return
+        share = max(1, pool.size // max(1, len(items)))
+        ahead: collections.deque[Any] = collections.deque()
+        for item in items:
+            ahead.append(pool.submit(share, function, shared, item))
+            if len(ahead) > 2 * pool.size:  # Results can be large, so only a few may wait.
+                yield ahead.popleft().result()
+        while ahead:
+            yield ahead.popleft().result()
+    finally:
+        pool.close()
+
+
+def _work_batch(function: Callable[[Any, Item], Result], shared: Any, items: Sequence[Item]) -> list[Result]:
+    with threads(1):
+        return [function(shared, item) for item in items]
+
+
+def blocks(n_rows: int, size: int) -> list[slice]:
+    """Consecutive slices of about `size` rows. They do not depend on the threads, so sums do not either."""
+    n_blocks = max(1, -(-n_rows // size))
+    return [slice(n_rows * i // n_blocks, n_rows * (i + 1) // n_blocks) for i in range(n_blocks)]

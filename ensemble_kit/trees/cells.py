@@ -1,0 +1,96 @@
+"""From float weights and targets to the integer cells that histograms add up."""
+
+import math
+from typing import Any
+
+from numpy import uint64 as unsigned
+
+from ensemble_kit.machine.compiling import inline, inner, kernel
+from ensemble_kit.machine.instructions import reinterpret
+
+
+@inline
+def count_of(rows: Any, row: int) -> float:
+    return float(rows.counts[row]) if len(rows.counts) else 1.0
+
+
+@inner
+def magnitudes(rows: Any, order: Any) -> tuple[float, float]:
+    """The summed weights, and the summed absolute targets, of the rows listed."""
+    weight = target = 0.0
+    for row in order:
+        weight += count_of(rows, row) * rows.weights[row]
+    for output in range(len(rows.centre)):
+        targets, centre = rows.targets[output], rows.centre[output]
+        for row in order:
+            target += count_of(rows, row) * abs(targets[row] - centre * rows.weights[row])
+    return weight, target
+
+
+@inline
+def unit_for(magnitude: float) -> float:
+    """The power of two that brings a sum close to 2**61.
+
+    The odd factor keeps round sums, whose last bit depends on the order of adding, away from the steps.
+    """
+    exponent = (reinterpret(magnitude * 1.1234567) >> 52) - 1023
+    return reinterpret((min(60 - exponent, 1000) + 1023) << 52)
+
+
+@inner
+def fill_cells(rows: Any, order: Any, node: Any, rules: Any, cells: Any, total: Any) -> None:
+    """Round each listed row into its cell, and add the cells up in `total`."""
+    step = rules.count_mask + 1
+    weight_unit, target_unit, weight = node.weight_unit / step, node.target_unit, 0
+    if rules.is_gradient:  # Always one output. The ratio of gradient to hessian could overflow.
+        targets, target = rows.targets[0], 0
+        for row in order:
+            count = count_of(rows, row)
+            row_weight = int(rows.weights[row] * count * weight_unit + 0.5) * step + 1
+            scaled = targets[row] * count * target_unit
+            row_target = int(scaled + math.copysign(0.5, scaled))
+            cells[row, 0], cells[row, 1] = row_weight, row_target
+            weight, target = weight + row_weight, target + row_target
+        total[0], total[1] = weight, target
+        return
+    total[:] = 0
+    for row in order:
+        row_weight = int(rows.weights[row] * count_of(rows, row) * weight_unit + 0.5) * step + 1
+        cells[row, 0] = row_weight
+        weight += row_weight
+        # Scaled by the rounded weight, so that rounding never makes equal targets look different.
+        scale = row_weight / node.weight_unit
+        for output in range(len(rows.centre)):
+            value = rows.targets[output, row] / rows.weights[row] if rows.weights[row] > 0 else 0.0
+            scaled = (value - rows.centre[output]) * scale * target_unit
+            row_target = int(scaled + math.copysign(0.5, scaled))
+            cells[row, unsigned(output + 1)] = row_target
+            total[unsigned(output + 1)] += row_target
+    total[0] = weight
+
+
+@inline
+def change_units(node: Any, weight_unit: float, target_unit: float) -> None:
+    by_weight, by_target = weight_unit / node.weight_unit, target_unit / node.target_unit
+    node.weight_unit, node.target_unit = weight_unit, target_unit
+    node.l1 *= by_target
+    node.l2 *= by_weight
+    node.min_weight *= by_weight
+    node.min_gain = node.min_gain * by_target / by_weight * by_target
+    node.lower = node.lower * by_target / by_weight
+    node.upper = node.upper * by_target / by_weight
+
+
+@kernel
+def pick_rows(rows: Any, order: Any, leaf_spans: Any, shares: Any, picked: Any) -> None:
+    """For each leaf, the drawn row that brings the running weight past the leaf's entry in `shares`."""
+    for leaf in range(len(picked)):
+        remaining = 0.0
+        for is_picking in range(2):
+            for part in range(0, leaf_spans.shape[1], 2):
+                for row in order[leaf_spans[leaf, part, 0] : leaf_spans[leaf, part, 1]]:
+                    if is_picking and remaining >= 0:
+                        picked[leaf] = row
+                    remaining += (
+                        count_of(rows, row) * rows.weights[row] * (-1 if is_picking else shares[leaf])
+                    )

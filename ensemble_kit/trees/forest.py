@@ -1,0 +1,147 @@
+"""A weighted sum of trees, laid out for fast prediction. It is rebuilt when needed, never stored."""
+
+import functools
+import threading
+import weakref
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ensemble_kit.data.dataset import Data
+from ensemble_kit.data.limits import check_limit
+from ensemble_kit.parallel import blocks, check_cancelled, each, n_threads
+from ensemble_kit.trees.lines import Lines, write_entries
+from ensemble_kit.trees.sweeping import SWEEP_ROWS, Sweep, plan_sweep, sweep
+from ensemble_kit.trees.walking import WALK_NODE, WALK_TREE, link, walk
+
+_NO_ROWS = np.empty(0, dtype=np.int32)
+_BLOCK_VALUES = 1 << 18
+_MAX_KEPT_VALUES = 1 << 25
+_all_lines: Any = weakref.WeakKeyDictionary()
+
+
+class Forest:
+    """Adds up `weight * tree` in order, so a row's sum has the same bits by any route and in any batch.
+
+    With `abreast` = k, each k trees in turn fill k neighbouring outputs, as in boosting for k classes.
+    """
+
+    def __init__(
+        self, trees: Sequence[Any], weights: Any, abreast: int = 1, lines: Lines | None = None
+    ) -> None:
+        self.trees, self.weights, self.abreast = trees, weights, abreast
+        self.width = trees[0].values.shape[1]
+        self._shares_lines = lines is not None
+        encodings = {tree.encoding.digest: tree.encoding for tree in trees}
+        if lines is None:
+            is_used = np.zeros(len(trees[0].encoding.features), dtype=bool)
+            for tree in trees:
+                is_used[tree.splits["column"]] = True
+            lines = Lines(list(encodings.values()), np.flatnonzero(is_used))
+        self._lines = lines
+        n_nodes = sum(2 * len(tree.splits) + 1 for tree in trees)
+        check_limit(n_nodes, 2**32 - 1, "tree nodes")
+        self._nodes = np.empty(n_nodes, dtype=WALK_NODE)
+        self._values = np.concatenate([(t.values * w).ravel() for t, w in zip(trees, weights, strict=True)])
+        numbers = {digest: number for number, digest in enumerate(encodings)}
+        heads, root, first_value = [], 0, 0
+        for position, tree in enumerate(trees):
+            value_rows = _NO_ROWS if tree.value_rows is None else tree.value_rows
+            link(
+                tree.splits, value_rows, first_value, self.width, tree.encoding.is_set, lines.line_of,
+                len(lines.features), self._nodes, root,
+            )  # fmt: skip
+            heads.append((root, numbers[tree.encoding.digest], position % abreast * self.width))
+            root, first_value = root + 2 * len(tree.splits) + 1, first_value + tree.values.size
+        self._heads = np.array(heads, dtype=WALK_TREE)
+
+    @classmethod
+    def of_one(cls, tree: Any) -> "Forest":
+        """One tree. All such forests read every column, so that they can share what they read of a table."""
+        if tree.encoding not in _all_lines:
+            _all_lines[tree.encoding] = Lines([tree.encoding], np.arange(len(tree.encoding.features)))
+        return cls([tree], [1.0], lines=_all_lines[tree.encoding])
+
+    def output(self, data: Data, statistics: np.ndarray | None = None) -> np.ndarray:
+        """(n, k). A forest `of_one` may be given the rows' statistics, as codes, in place of its lookups."""
+        out = np.zeros((len(data), self.width * self.abreast))
+        data.by_row if data.is_sparse else data.values  # converted once, before the threads ask
+        many = len(data) >= SWEEP_ROWS // 4 and not self._shares_lines and not data.is_sparse
+        predict = self._sweep_rows if many and self._sweep else functools.partial(self._walk_rows, statistics)
+        if len(data) * (len(self.trees) + self._lines.n_lines) < 200_000:
+            predict(data, slice(0, len(data)), out)
+        else:
+            size = min(-(-len(data) // n_threads()), 1 << 14)
+            each(lambda rows: predict(data, rows, out), blocks(len(data), size))
+        return out
+
+    def _walk_rows(self, statistics: np.ndarray | None, data: Data, span: slice, out: np.ndarray) -> None:
+        lines = self._lines
+        plan = lines.plan if statistics is None else lines.plan[lines.plan["is_set"] > 0]
+        size = min(span.stop - span.start, 1 << 13, max(_BLOCK_VALUES // max(lines.n_lines, 1), 32))
+        keeps = self._shares_lines and len(data) * lines.n_lines <= _MAX_KEPT_VALUES
+        block, scratch = lines.new_block(size), np.empty((2, size), dtype=np.uint32)
+        if data.is_sparse:
+            matrix = data.by_row
+            block, line_of_feature = lines.new_sparse_block(data, size)
+        for start in range(span.start, span.stop, size):
+            check_cancelled()
+            rows = slice(start, min(start + size, span.stop))
+            if data.is_sparse:
+                starts = matrix.indptr[rows.start : rows.stop + 1]
+                entries = starts, matrix.indices, matrix.data, line_of_feature, lines.n_numeric
+                write_entries(*entries, False, block)
+            elif keeps:
+                block = self._kept_block(data, rows)
+            else:
+                lines.read_keys(data, rows, block)
+            if statistics is not None:
+                given = lines.plan["line"][lines.plan["is_set"] == 0]
+                block.view(np.int64)[given, : rows.stop - rows.start] = statistics[:, rows]
+            walk(
+                self._heads,
+                self._nodes,
+                self._values,
+                self.width,
+                plan,
+                lines.lookups,
+                block,
+                scratch,
+                out[rows],
+            )
+            if data.is_sparse:
+                write_entries(*entries, True, block)
+
+    def _kept_block(self, data: Data, rows: slice) -> np.ndarray:
+        """A block that stays with the table, for the next tree: staged scores ask tree after tree."""
+        key = (Lines, rows.start, rows.stop)
+        features, block, owner = data.memo.get(key, (None, None, None))
+        is_same = features is self._lines.features or np.array_equal(features, self._lines.features)
+        # `walk` writes its lookups into the block, so with lookups a block belongs to one thread.
+        if not is_same or (len(self._lines.plan) and owner != threading.get_ident()):
+            block = self._lines.new_block(rows.stop - rows.start)
+            self._lines.read_keys(data, rows, block)
+            data.memo[key] = self._lines.features, block, threading.get_ident()
+        return block
+
+    @functools.cached_property
+    def _sweep(self) -> tuple[Sweep, np.ndarray] | None:
+        plan = plan_sweep([tree.splits for tree in self.trees], self.trees[0].encoding.is_set, self._lines)
+        if plan is None:
+            return None
+        is_leaf = self._nodes["left"] == np.arange(len(self._nodes))
+        first_values = np.where(is_leaf, ~self._nodes["threshold"], 0)
+        return plan, self._values[first_values + np.arange(self.width)[:, None]]
+
+    def _sweep_rows(self, data: Data, span: slice, out: np.ndarray) -> None:
+        assert self._sweep is not None
+        lines, (plan, node_values) = self._lines, self._sweep
+        size = min(span.stop - span.start, SWEEP_ROWS * max(1, 256 // max(lines.n_lines, 1)))
+        block, codes = lines.new_block(size), np.zeros((lines.n_lines + 1, SWEEP_ROWS), dtype=np.uint8)
+        sums = np.empty((out.shape[1], SWEEP_ROWS))
+        for start in range(span.start, span.stop, size):
+            check_cancelled()
+            rows = slice(start, min(start + size, span.stop))
+            data.read_block(lines.features, rows, block)
+            sweep(plan, self._heads, node_values, lines.plan, lines.lookups, block, codes, sums, out[rows])

@@ -1,0 +1,90 @@
+"""Blocks of rows as the prediction kernels read them: one line of values for each column in use."""
+
+from typing import Any
+
+import numpy as np
+from numpy import uint64 as unsigned
+
+from ensemble_kit.data.dataset import Data
+from ensemble_kit.data.encoding import Encoding
+from ensemble_kit.machine.compiling import inline, kernel
+from ensemble_kit.machine.instructions import reinterpret
+
+_SIGN = -(2**63)
+
+#: A line that is looked up from the line of its feature's categories, in `lookups[:, start:stop]`.
+LOOKUP = np.dtype([("line", "i8"), ("source", "i8"), ("start", "i8"), ("stop", "i8"), ("is_set", "i8")])
+
+
+class Lines:
+    """The plan of a block: numeric columns, then categorical features, then the columns made from those."""
+
+    def __init__(self, encodings: list[Encoding], columns: np.ndarray) -> None:
+        first = encodings[0]
+        is_lookup = first.is_set[columns] | np.isin(columns, list(first.grades))
+        numeric, looked_up = columns[~is_lookup], columns[is_lookup]
+        categorical, sources = np.unique(first.features[looked_up], return_inverse=True)
+        self.features = np.concatenate([first.features[numeric], categorical])
+        self.n_numeric, self.n_lines = len(numeric), len(self.features) + len(looked_up)
+        self.line_of = np.zeros(len(first.features), dtype=np.int64)
+        self.line_of[numeric] = np.arange(len(numeric))
+        self.line_of[looked_up] = np.arange(len(self.features), self.n_lines)
+
+        set_codes = np.roll(np.arange(32, dtype=np.uint8), -1)  # As in training, missing is code 0.
+        tables = [
+            [e.grades[c] + 1 if c in e.grades else set_codes for c in looked_up.tolist()] for e in encodings
+        ]
+        self.lookups = np.array([np.concatenate([set_codes[:0], *row]) for row in tables])
+        self.plan = np.zeros(len(looked_up), dtype=LOOKUP)
+        self.plan["line"], self.plan["source"] = self.line_of[looked_up], len(numeric) + sources
+        self.plan["stop"] = np.cumsum([len(table) for table in tables[0]])
+        self.plan["start"][1:], self.plan["is_set"] = self.plan["stop"][:-1], first.is_set[looked_up]
+
+    def new_block(self, n_rows: int) -> np.ndarray:
+        # The padding keeps the lines from all falling into the same cache sets.
+        return np.empty((max(self.n_lines, 1), n_rows + 8 * (n_rows > 8)))
+
+    def read_keys(self, data: Data, rows: slice, block: np.ndarray) -> None:
+        """Fill a block from a dense table, with numbers as `key_of` gives them."""
+        data.read_block(self.features, rows, block)
+        _to_keys(block, self.n_numeric, rows.stop - rows.start)
+
+    def new_sparse_block(self, data: Data, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+        """A block of zeros, and the line of each feature or -1."""
+        block, line_of_feature = np.zeros_like(self.new_block(n_rows)), np.full(len(data.schema), -1)
+        block[: self.n_numeric] = -0.0  # Its bits are the key of 0.
+        line_of_feature[self.features] = np.arange(len(self.features))
+        return block, line_of_feature
+
+
+@inline
+def key_of(value: float) -> int:
+    """Bits that sort, as unsigned integers, as the floats do. Missing is 0, below all others."""
+    bits = reinterpret(value + 0.0)
+    return bits ^ (bits >> 63 | _SIGN) if value == value else 0
+
+
+@kernel
+def _to_keys(block: Any, n_lines: int, n_rows: int) -> None:
+    for line in block[:n_lines]:
+        for row in range(n_rows):
+            line[row] = reinterpret(key_of(line[row]))
+
+
+@kernel
+def write_entries(
+    starts: Any, features: Any, values: Any, line_of_feature: Any, n_numeric: int, erase: bool, block: Any
+) -> None:
+    """Put some rows of a CSR matrix into a block of zeros, or take them out again."""
+    for row in range(len(starts) - 1):
+        for entry in range(starts[row], starts[row + 1]):
+            line, value = line_of_feature[features[entry]], 0.0 if erase else float(values[entry])
+            if line >= 0:
+                block[line, row] = reinterpret(key_of(value)) if line < n_numeric else value
+
+
+@inline
+def look_up(lookups: Any, lookup: Any, position: float) -> int:
+    """The code of a category, given its position. The last code is for missing values."""
+    last = lookup.stop - lookup.start - 1
+    return lookups[unsigned(lookup.start + (int(position) if 0 <= position < last else last))]

@@ -1,0 +1,195 @@
+"""The best cut of one column's histogram: penalties, constraints, missing values and categories."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy import uint64 as unsigned
+
+from ensemble_kit.machine.compiling import inline, inner
+from ensemble_kit.machine.instructions import reinterpret
+
+_IGNORED_BITS = 26  # Gains that agree to about 1e-8 tie, whatever unit they are in.
+_HALF_KEY = 0x2345678  # Keeps round gains away from the steps between keys.
+
+
+@inline
+def key_of(gain: float) -> int:
+    return (reinterpret(gain) + _HALF_KEY) >> _IGNORED_BITS
+
+
+@inline
+def leaf_value(node: Any, target: float, weight: float) -> float:
+    """The constant that minimises the penalised squared error, within the node's bounds."""
+    shrunk = math.copysign(max(abs(target) - node.l1, 0.0), target)
+    return min(max(shrunk / (weight + node.l2), node.lower), node.upper)
+
+
+@inline
+def _shortfall(node: Any, target: float, weight: float) -> float:
+    """How much less a leaf gains than it would without the L1 penalty and the bounds."""
+    penalised = weight + node.l2
+    if node.l1 == 0 and node.lower * penalised <= target <= node.upper * penalised:
+        return 0.0
+    value = leaf_value(node, target, weight)
+    return (target - penalised * value) ** 2 / penalised + 2 * node.l1 * abs(value)
+
+
+@inline
+def _common_gain(node: Any, total: Any, n_outputs: int) -> float:
+    """The part of the gain that is the same for every cut. It is 0 without penalties and bounds."""
+    weight, gain = float(total[0]), 0.0
+    for lane in range(1, n_outputs + 1):
+        target = float(total[lane])
+        gain += _shortfall(node, target, weight)
+        if node.l2 > 0:
+            gain -= target * target * node.l2 / ((weight + node.l2) * (weight + 2 * node.l2))
+    return gain
+
+
+@inline
+def _gain(rules: Any, node: Any, total: Any, left: Any, direction: int, common_gain: float) -> float:
+    """The fall in penalised squared error, or -1 if the cut is not allowed.
+
+    It is worked out from the difference between the two means. The usual difference of squared sums
+    would cancel, and this form gives the same bits when left and right change places.
+    """
+    right_weight = total[0] - left[0]
+    if min(left[0] & rules.count_mask, right_weight & rules.count_mask) < rules.min_leaf:
+        return -1.0
+    if min(left[0], right_weight) < node.min_weight:
+        return -1.0
+    a, b = left[0] + node.l2, right_weight + node.l2
+    rounding = (a + b) * max(total[0] & rules.count_mask, 1 << 14)
+    separation = shortfall = 0.0
+    for lane in range(1, rules.n_outputs + 1):
+        on_left, on_right = float(left[lane]), float(total[lane] - left[lane])
+        difference = on_left * b - on_right * a
+        separation += difference * difference if abs(difference) > rounding else 0.0
+        shortfall += _shortfall(node, on_left, left[0]) + _shortfall(node, on_right, right_weight)
+        if direction * difference > 0 and node.l1 == 0:
+            return -1.0
+        if (
+            direction
+            and direction * (leaf_value(node, on_left, left[0]) - leaf_value(node, on_right, right_weight))
+            > 0
+        ):
+            return -1.0
+    return separation / (a * b * (a + b)) - shortfall + common_gain
+
+
+@inline
+def _next_promising(
+    cells: Any, position: int, stop: int, left: Any, total: Any, l2: float, bar: float
+) -> int:
+    """Add cells to `left` until the cut after one could gain `bar`, and return that one, or `stop`.
+
+    Nearly all the time of a search is spent here, so the test is a bound with no division in it.
+    """
+    whole, weight = total[0] + 2 * l2, left[0]
+    bar /= whole
+    if len(total) == 2:
+        target, mean = left[1], total[1] / whole
+        while position < stop:
+            weight += cells[unsigned(position), 0]
+            target += cells[unsigned(position), 1]
+            a = weight + l2
+            excess = target - mean * a
+            if excess * excess >= bar * a * (whole - a):
+                break
+            position += 1
+        left[1] = target
+    else:
+        while position < stop:
+            cell = cells[unsigned(position)]
+            weight += cell[0]
+            a = weight + l2
+            share, squares = a / whole, 0.0
+            for lane in range(1, len(total)):
+                left[unsigned(lane)] += cell[unsigned(lane)]
+                excess = left[unsigned(lane)] - share * total[unsigned(lane)]
+                squares += excess * excess
+            if squares >= bar * a * (whole - a):
+                break
+            position += 1
+    left[0] = weight
+    return position
+
+
+@inline
+def copy_cell(source: Any, target: Any) -> None:
+    for lane in range(len(target)):
+        target[unsigned(lane)] = source[unsigned(lane)]
+
+
+@inline
+def reset_choice(rules: Any, node: Any, choice: Any) -> None:
+    """Start from no split. A plain tree takes one that gains nothing, as the first of XOR does."""
+    choice.column = -1
+    choice.key = key_of(node.min_gain) if rules.needs_gain else -1
+
+
+@inline
+def best_cut(
+    rules: Any, node: Any, total: Any, cells: Any, direction: int, choice: Any, best_left: Any, left: Any
+) -> int:
+    """Try each cut of ordered cells, of which cell 0 holds the missing values.
+
+    If one beats `choice.key`, update the choice and `best_left`, and return the last cell on its left.
+    Otherwise return 0. `left` is scratch space.
+    """
+    common_gain, found = _common_gain(node, total, rules.n_outputs), 0
+    has_missing = cells[0, 0] != 0
+    for missing_left in range(1 + has_missing):
+        for lane in range(len(left)):
+            left[unsigned(lane)] = cells[0, unsigned(lane)] * missing_left
+        position, stop = 0, len(cells) - (missing_left or not has_missing)
+        while True:
+            least = reinterpret(max(((choice.key + 1) << _IGNORED_BITS) - _HALF_KEY - (1 << 20), 0))
+            position = _next_promising(cells, position + 1, stop, left, total, node.l2, least - common_gain)
+            if position >= stop:
+                break
+            gain = _gain(rules, node, total, left, direction, common_gain)
+            if gain >= 0 and key_of(gain) > choice.key and cells[unsigned(position), 0] != 0:
+                found, choice.key, choice.gain = position, key_of(gain), gain
+                choice.missing_right = not missing_left if has_missing else total[0] - left[0] > left[0]
+                copy_cell(left, best_left)
+    return found
+
+
+@inner
+def sort_categories(node: Any, total: Any, cells: Any, ordered: Any, positions: Any, means: Any) -> int:
+    """Copy cell 0, then the other cells that hold rows by ascending mean, and return how many there are.
+
+    For one output the best set is then a cut of that order (Fisher, 1958). For several, the order is that
+    of the output that varies most between the categories. `positions` says where each cell came from.
+    """
+    lane, widest = 1, 0.0
+    for candidate in range(1, len(total) if len(total) > 2 else 0):
+        spread, mean = 0.0, total[candidate] / total[0]
+        for position in range(1, len(cells)):
+            spread += (cells[position, candidate] - mean * cells[position, 0]) ** 2 / (cells[position, 0] + 1)
+        if spread > widest * (1 + 1e-9):
+            lane, widest = candidate, spread
+    n_sorted = 1
+    for position in range(1, len(cells)):
+        if cells[position, 0] != 0:
+            mean, place = np.float32(cells[position, lane] / (cells[position, 0] + node.l2)), n_sorted
+            while place > 1 and means[place - 1] > mean:
+                means[place], positions[place] = means[place - 1], positions[place - 1]
+                place -= 1
+            means[place], positions[place] = mean, position
+            n_sorted += 1
+    positions[0] = 0
+    for place in range(n_sorted):
+        copy_cell(cells[positions[place]], ordered[place])
+    return n_sorted
+
+
+@inline
+def set_of(codes: Any, last_left: int, missing_right: int) -> int:
+    """The bits of the codes that go right. Codes that the node did not have follow the missing values."""
+    bits = 0xFFFFFFFF * missing_right
+    for place in range(1, len(codes)):
+        bits = bits & ~(1 << codes[place]) | (place > last_left) << codes[place]
+    return bits

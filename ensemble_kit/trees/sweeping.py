@@ -1,0 +1,114 @@
+"""Prediction for small trees: each split is tested on hundreds of rows at once, a byte to a row."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy import uint8, uint32
+from numpy import uint64 as unsigned
+
+from ensemble_kit.data.binning import count_below
+from ensemble_kit.machine.compiling import inline, kernel
+from ensemble_kit.trees.lines import Lines, look_up
+
+SWEEP_ROWS = 512
+_MAX_SPLITS = 127  # A node's number must fit in a byte.
+_MAX_THRESHOLDS = 254
+
+_SPLIT = np.dtype(
+    [("line", "i8"), ("cut", "u4"), ("node", "u1"), ("missing_right", "u1"), ("is_set", "u1")], align=True
+)
+
+
+class Sweep(NamedTuple):
+    splits: (
+        Any  #: the splits of all trees; `cut` is the highest code that goes left, or the set that goes right
+    )
+    first_split: Any  #: (n_trees + 1,)
+    thresholds: Any  #: the distinct thresholds of each numeric line, ascending
+    first_threshold: Any  #: (n_numeric + 1,)
+
+
+def plan_sweep(splits_by_tree: list[np.ndarray], is_set: np.ndarray, lines: Lines) -> Sweep | None:
+    """The trees with each threshold replaced by its rank in its column, or None if bytes cannot hold them."""
+    sizes = list(map(len, splits_by_tree))
+    if max(sizes) > _MAX_SPLITS or len(lines.lookups) > 1:
+        return None
+    found = np.frombuffer(b"".join(splits_by_tree), dtype=splits_by_tree[0].dtype)
+    splits = np.zeros(len(found), dtype=_SPLIT)
+    splits["line"], splits["node"] = lines.line_of[found["column"]], found["node"]
+    splits["is_set"], splits["missing_right"] = is_set[found["column"]], found["missing_right"]
+    is_numeric, in_set = splits["line"] < lines.n_numeric, splits["is_set"] > 0
+
+    values, ranks = np.unique(found["threshold"][is_numeric], return_inverse=True)
+    pairs, ranks = np.unique(splits["line"][is_numeric] * len(values) + ranks, return_inverse=True)
+    first_threshold = np.searchsorted(pairs, np.arange(lines.n_numeric + 1) * len(values))
+    if np.diff(first_threshold).max(initial=0) > _MAX_THRESHOLDS:
+        return None
+    splits["cut"] = np.clip(
+        found["threshold"] + 1, 0, 255
+    )  # Right for a statistic, whose code is its grade + 1.
+    splits["cut"][is_numeric] = ranks - first_threshold[splits["line"][is_numeric]] + 1
+    splits["cut"][in_set] = found["threshold"][in_set].astype(np.int64) & ~1 | found["missing_right"][in_set]
+    return Sweep(splits, np.cumsum([0, *sizes]), values[pairs % max(len(values), 1)], first_threshold)
+
+
+@inline
+def _sweep_split(split: Any, left: int, codes: Any, at: Any) -> None:
+    node, left = split.node, uint8(left)
+    if split.is_set:
+        bits = split.cut
+        for row in range(SWEEP_ROWS):
+            child = uint8(left + (uint32(bits >> uint32(codes[row] & 31)) & 1))
+            at[row] = child if at[row] == node else at[row]
+    else:
+        shift, cut = split.missing_right, uint8(split.cut - split.missing_right)
+        for row in range(SWEEP_ROWS):
+            child = uint8(left + (uint8(codes[row] - shift) > cut))  # The missing code, 0, wraps to the top.
+            at[row] = child if at[row] == node else at[row]
+
+
+@inline
+def _encode(layout: Any, plan: Any, lookups: Any, block: Any, start: int, stop: int, codes: Any) -> None:
+    for line in range(len(layout.first_threshold) - 1):
+        numbers, found = block[line, start:stop], codes[line]
+        count_below(
+            layout.thresholds[layout.first_threshold[line] : layout.first_threshold[line + 1]], numbers, found
+        )
+        for row in range(len(numbers)):
+            found[row] = (found[row] + 1) * (numbers[row] == numbers[row])
+    for lookup in plan:
+        positions, found = block[lookup.source, start:stop], codes[lookup.line]
+        for row in range(len(positions)):
+            found[row] = look_up(lookups[0], lookup, positions[row])
+
+
+@kernel
+def sweep(
+    layout: Any,
+    trees: Any,
+    node_values: Any,
+    plan: Any,
+    lookups: Any,
+    block: Any,
+    codes: Any,
+    sums: Any,
+    out: Any,
+) -> None:
+    """Write the sum of the trees for a block of floats to `out`. `codes` and `sums` are scratch space."""
+    at = codes[len(codes) - 1]
+    for start in range(0, len(out), SWEEP_ROWS):
+        n_rows = min(SWEEP_ROWS, len(out) - start)
+        _encode(layout, plan, lookups, block, start, start + n_rows, codes)
+        sums[:] = 0
+        for number in range(len(trees)):
+            at[:] = 0
+            splits = layout.splits[layout.first_split[number] : layout.first_split[number + 1]]
+            for i in range(len(splits)):
+                _sweep_split(splits[i], 2 * i + 1, codes[unsigned(splits[i].line)], at)
+            for output in range(len(node_values)):
+                values, total = node_values[output, trees[number].root :], sums[trees[number].output + output]
+                for row in range(n_rows):
+                    total[row] += values[at[row]]
+        for row in range(n_rows):
+            for output in range(len(sums)):
+                out[unsigned(start + row), output] = sums[output, row]

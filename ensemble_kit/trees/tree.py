@@ -1,0 +1,74 @@
+"""A fitted tree: frozen arrays, with none of the training rows."""
+
+from collections.abc import Sequence
+
+import attrs
+import numpy as np
+
+from ensemble_kit.data.dataset import Data
+from ensemble_kit.data.encoding import Encoding
+from ensemble_kit.trees.forest import Forest
+
+
+@attrs.frozen(eq=False)
+class Tree:
+    """A list of splits, in the order made. Node 0 is the root, and split i makes nodes 2i + 1 and 2i + 2.
+
+    The nodes that no split divides are the leaves, numbered in ascending order. A row goes right, to the
+    even node, if its value in the split's column is above `threshold`, or is missing and `missing_right`.
+    In a set column `threshold` is a whole number: the category in position c goes right if bit c + 1 is
+    set. A statistic's value is the category's grade, and is never missing.
+    """
+
+    encoding: Encoding
+    splits: np.ndarray  #: SPLIT records
+    values: np.ndarray  #: (n_values, n_outputs)
+    value_rows: np.ndarray | None  #: (n_leaves,) each leaf's row of `values`, if leaves share rows
+    leaf_weights: np.ndarray  #: (n_leaves,) the training weight, or hessian, in each leaf
+    gain_unit: float = 1.0  #: `splits["gain"]` times this is the fall in weighted squared error
+    #: For quantiles: how far one random training row of each leaf is from the leaf's values, as float32.
+    deviations: np.ndarray | None = None
+
+    @property
+    def leaf_values(self) -> np.ndarray:
+        return self.values if self.value_rows is None else self.values[self.value_rows]
+
+    @property
+    def leaf_nodes(self) -> np.ndarray:
+        is_leaf = np.ones(2 * len(self.splits) + 1, dtype=bool)
+        is_leaf[self.splits["node"]] = False
+        return np.flatnonzero(is_leaf)
+
+    def output(self, data: Data) -> np.ndarray:
+        return Forest.of_one(self).output(data)
+
+    def apply(self, data: Data) -> np.ndarray:
+        """The node that each row ends in."""
+        numbered = attrs.evolve(self, values=self.leaf_nodes[:, None].astype(float), value_rows=None)
+        return numbered.output(data)[:, 0].astype(np.intp)
+
+    @staticmethod
+    def pack(members: Sequence["Tree"], weights: np.ndarray, votes: bool = False, abreast: int = 1) -> Forest:
+        return Forest([tree.as_votes() for tree in members] if votes else members, weights, abreast)
+
+    def importances(self, n_features: int) -> np.ndarray:
+        """The gain of the splits on each feature."""
+        features = self.encoding.features[self.splits["column"]]
+        return np.bincount(features, self.splits["gain"], n_features) * self.gain_unit
+
+    def as_votes(self) -> "Tree":
+        """The tree whose leaves give 1 to their top class and 0 to the others."""
+        is_top = self.values.argmax(axis=1)[:, None] == np.arange(self.values.shape[1])
+        return attrs.evolve(self, values=is_top.astype(float))
+
+    def as_examples(self) -> "Tree":
+        """The tree whose leaves give the target of one of their training rows."""
+        return self if self.deviations is None else attrs.evolve(self, values=self.values + self.deviations)
+
+    def sharing_pure_leaves(self) -> "Tree":
+        """The same classifier, storing one row of probabilities for all leaves that hold only one class."""
+        values, n_classes = self.values, self.values.shape[1]
+        is_pure = np.count_nonzero(values, axis=1) + (values.max(axis=1) != 1) == 1
+        keys = np.where(is_pure, values.argmax(axis=1), n_classes + np.arange(len(values)))
+        _, first, rows = np.unique(keys, return_index=True, return_inverse=True)
+        return attrs.evolve(self, values=values[first], value_rows=rows.astype(np.int32))
