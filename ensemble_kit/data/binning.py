@@ -11,7 +11,7 @@ from ensemble_kit.machine.compiling import inline, kernel
 from ensemble_kit.parallel import each
 
 DENSE, STATISTIC, SPARSE = range(3)
-_LISTED_SHARE = 0.2
+LISTED_SHARE = 0.2
 
 COLUMN = np.dtype(
     [
@@ -83,7 +83,7 @@ def bin_columns(encoder: Encoder, grades: np.ndarray, max_bins: int) -> Binned:
     columns["stop"] = np.cumsum(lengths)
     columns["start"][storage == SPARSE] = (columns["stop"] - lengths)[storage == SPARSE]
     columns["rank"] = np.cumsum(columns["n_unusual"] > 0) * (columns["n_unusual"] > 0)
-    columns["is_listed"] = (columns["n_unusual"] <= _LISTED_SHARE * n_rows) | (storage == SPARSE)
+    columns["is_listed"] = (columns["n_unusual"] <= LISTED_SHARE * n_rows) | (storage == SPARSE)
     all_highest = np.concatenate(highest)
     one_value_each = all(low is high for low, high in zip(lowest, highest, strict=True))
     all_lowest = all_highest if one_value_each else np.concatenate(lowest)

@@ -55,7 +55,8 @@ class GradientBoosting(Planned):
         if not self.committee_.members:
             self.loss_ = self._make_loss(run)
             if hasattr(self.loss_, "check_target"):
-                self.loss_.check_target(data.y)
+                mean = data.total(data.y.sum()) / data.n_total  # Other machines' rows need not be all 0.
+                self.loss_.check_target(data.y if data.y.any() else np.append(data.y, mean))
             self.init_ = StartingPoint.fit(
                 self.loss_, data, self.init, self.offset, self.exposure, self.seed_ % 2**32
             )

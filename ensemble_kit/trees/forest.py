@@ -36,6 +36,7 @@ class Forest:
         encodings = {tree.encoding.digest: tree.encoding for tree in trees}
         if lines is None:
             is_used = np.zeros(len(trees[0].encoding.features), dtype=bool)
+            is_used[0] = not any(len(tree.splits) for tree in trees)  # Even a leaf reads line 0.
             for tree in trees:
                 is_used[tree.splits["column"]] = True
             lines = Lines(list(encodings.values()), np.flatnonzero(is_used))
