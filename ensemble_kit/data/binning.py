@@ -8,6 +8,7 @@ from numpy import uint64 as unsigned
 
 from ensemble_kit.data.encoding import N_GRADES, Encoder
 from ensemble_kit.machine.compiling import inline, kernel
+from ensemble_kit.machine.instructions import opaque
 from ensemble_kit.parallel import each
 
 DENSE, STATISTIC, SPARSE = range(3)
@@ -170,7 +171,7 @@ def count_below(edges: Any, values: Any, out: Any) -> None:
         while length:
             half = (length + 1) // 2
             for i in range(len(some)):
-                found[i] += half * (edges[unsigned(found[i] + half - 1)] < some[i])
+                found[i] += half & -opaque(edges[unsigned(found[i] + half - 1)] < some[i])
             length -= half
 
 

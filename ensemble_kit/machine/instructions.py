@@ -188,3 +188,44 @@ def multiply_add(typing: Any, first: Any, second: Any, third: Any) -> Any:
         return _call(builder, "llvm.fmuladd.f64", ir.DoubleType(), *arguments)
 
     return types.float64(types.float64, types.float64, types.float64), generate
+
+
+@intrinsic
+def opaque(typing: Any, number: Any) -> Any:
+    """The same integer, but the compiler cannot see where it came from.
+
+    It then keeps arithmetic on it as written, and does not turn it into a branch that would be mispredicted.
+    Nor does it unroll the loop around it, which would cost a loop of a few turns more than it saves.
+    """
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = ir.FunctionType(ir.IntType(64), [ir.IntType(64)])
+        return builder.asm(kind, "", "=r,0", arguments, side_effect=False)
+
+    return types.int64(types.int64), generate
+
+
+@intrinsic
+def assume(typing: Any, condition: Any) -> Any:
+    """Let the compiler rely on a condition. It must be true."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        builder.assume(arguments[0])
+
+    return types.void(types.boolean), generate
+
+
+@intrinsic
+def move_pair(typing: Any, source: Any, position: Any, target: Any, new_position: Any) -> Any:
+    """Move two neighbouring int64 values to another array, and leave zeros behind."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        second = types.void(*signature.args[2:]), arguments[2:]
+        old, new = (
+            builder.bitcast(_address(context, builder, *where, 2), _PAIR.as_pointer())
+            for where in ((signature, arguments), second)
+        )
+        builder.store(builder.load(old, align=8), new, align=8)
+        builder.store(_PAIR(None), old, align=8)
+
+    return types.void(source, position, target, new_position), generate

@@ -7,6 +7,7 @@ from numpy import uint64 as unsigned
 
 from ensemble_kit.machine.compiling import inline, inner, kernel
 from ensemble_kit.machine.instructions import reinterpret
+from ensemble_kit.trees.split import leaf_value
 
 
 @inline
@@ -94,3 +95,44 @@ def pick_rows(rows: Any, order: Any, leaf_spans: Any, shares: Any, picked: Any) 
                     remaining += (
                         count_of(rows, row) * rows.weights[row] * (-1 if is_picking else shares[leaf])
                     )
+
+
+@inner
+def round_afresh(rows: Any, order: Any, node: Any, rules: Any, cells: Any, total: Any) -> None:
+    """Give a node units that suit its own rows."""
+    weight, target = magnitudes(rows, order)
+    change_units(node, unit_for(weight), unit_for(target))
+    fill_cells(rows, order, node, rules, cells, total)
+
+
+@inline
+def is_pure(rows: Any, order: Any) -> bool:
+    """Whether the listed rows all have the same targets."""
+    first, weights = order[0], rows.weights
+    for i in range(1, len(order)):
+        row = order[unsigned(i)]
+        for output in range(len(rows.targets)):
+            this, that = rows.targets[output, row] * weights[first], rows.targets[output, first] * weights[row]
+            if abs(this - that) > 5e-16 * abs(this):
+                return False
+    return True
+
+
+@inline
+def value_leaf(rows: Any, node: Any, order: Any, pure: bool, values: Any) -> None:
+    """From unrounded sums, so that a leaf of one class gives it a probability of exactly 1."""
+    is_free = node.l1 == 0 and node.l2 == 0 and node.lower == -math.inf and node.upper == math.inf
+    for output in range(len(values)):
+        if is_free and pure:
+            weight, target = rows.weights[order[0]], rows.targets[output, order[0]]
+        else:
+            weight = target = 0.0
+            for row in order:
+                weight += count_of(rows, row) * rows.weights[row]
+                target += count_of(rows, row) * rows.targets[output, row]
+        if is_free:
+            values[output] = target / weight if weight > 0 else 0.0
+        else:
+            centre, by_weight, by_target = rows.centre[output], node.weight_unit, node.target_unit
+            value = leaf_value(node, (target - centre * weight) * by_target, weight * by_weight + 1)
+            values[output] = centre + value * by_weight / by_target

@@ -7,10 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from ensemble_kit.data.binning import SPARSE
 from ensemble_kit.machine.team import SESSION, new_board
 from ensemble_kit.parallel import background, check_cancelled, n_threads
 from ensemble_kit.trees.cells import pick_rows
-from ensemble_kit.trees.direct_search import N_BUCKETS, Direct, grow_directly
+from ensemble_kit.trees.buckets import N_BUCKETS
+from ensemble_kit.trees.direct_search import COUNTED, Direct, grow_directly
 from ensemble_kit.trees.histogram import Layout
 from ensemble_kit.trees.records import CHOICE, NODE, PROGRESS, SPLIT, Growth, Rows, Table
 from ensemble_kit.trees.team_search import MAGNITUDES, ROOT_TOTAL, Team, grow_together
@@ -91,18 +93,21 @@ class DirectGrower(Grower):
     def __init__(self, table: Table, rules: np.ndarray) -> None:
         super().__init__(table, rules)
         n_rows, n_lanes = self.growth.cells.shape
-        n_sparse = n_rows * (len(table.entry_rows) > 0 or len(table.codes) < len(table.columns))
+        n_sparse = n_rows * bool((table.columns["storage"] == SPARSE).any())
         self.direct = Direct(
+            one_output=(1,) * (n_lanes == 2),
             node_cells=np.empty((n_rows, n_lanes), dtype=np.int64),
             node_codes=np.empty(n_rows + 1, dtype=np.uint16),
-            entry_cells=np.empty((n_sparse + 1, n_lanes), dtype=np.int64),
-            entry_rows=np.empty(n_sparse, dtype=np.uint32),
-            owners=np.empty(n_sparse, dtype=np.int32),
-            scattered=np.empty(n_sparse, dtype=table.codes.dtype),
             buckets=np.zeros((N_BUCKETS, n_lanes), dtype=np.int64),
+            counted=np.zeros(2, dtype=COUNTED),
             filled=np.zeros((2, N_BUCKETS + 1, n_lanes), dtype=np.int64),
-            positions=np.zeros((2, N_BUCKETS), dtype=np.int64),
-            means=np.zeros(N_BUCKETS, dtype=np.float32),
+            lasts=np.zeros((2, N_BUCKETS + 1), dtype=np.int64),
+            scratch=np.zeros((N_BUCKETS, n_lanes), dtype=np.int64),
+            ranks=np.zeros(N_BUCKETS, dtype=np.int64),
+            owners=np.empty(n_sparse, dtype=np.int32),
+            entries=np.empty(n_sparse + 1, dtype=np.uint32),
+            entry_cells=np.empty((n_sparse + 1, n_lanes), dtype=np.int64),
+            scattered=np.empty(n_sparse, dtype=table.codes.dtype),
         )
 
     def _grow(self, rows: Rows) -> None:
@@ -136,9 +141,8 @@ class TeamGrower(Grower):
             shard_magnitudes=np.zeros((n_shards, 2)),
             wanted=np.zeros((2, len(table.first_column) - 1), dtype=bool),
             scattered=np.empty(n_rows, dtype=np.uint8),
-            sorted_cells=np.empty((n_groups, 64, 2), dtype=np.int64),
-            positions=np.empty((n_groups, 64), dtype=np.int64),
-            means=np.empty((n_groups, 64), dtype=np.float32),
+            set_cells=np.empty((n_groups, 2, 64, 2), dtype=np.int64),
+            set_codes=np.empty((n_groups, 2, 64), dtype=np.int64),
             exchange=0,
         )
 

@@ -16,9 +16,10 @@ def _record(integers: str, floats: str = "") -> np.dtype:
 
 
 #: The tree's settings, in the user's units. `count_mask` picks the row count out of lane 0.
+#: `is_plain` says that no penalty or constraint, other than on rows, bears on a split.
 RULES = _record(
     "n_outputs max_depth max_leaves min_leaf min_split max_features best_first random_cuts needs_gain"
-    " count_mask is_gradient",
+    " count_mask is_gradient is_plain",
     "min_weight_fraction l1 l2 min_gain max_step",
 )
 

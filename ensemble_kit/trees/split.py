@@ -7,10 +7,11 @@ import numpy as np
 from numpy import uint64 as unsigned
 
 from ensemble_kit.machine.compiling import inline, inner
-from ensemble_kit.machine.instructions import reinterpret
+from ensemble_kit.machine.instructions import opaque, reinterpret
 
 _IGNORED_BITS = 26  # Gains that agree to about 1e-8 tie, whatever unit they are in.
 _HALF_KEY = 0x2345678  # Keeps round gains away from the steps between keys.
+_ROUNDING = 1 << 14  # A sum that should be 0 may be this far off, or as far as it has rows.
 
 
 @inline
@@ -36,10 +37,10 @@ def _shortfall(node: Any, target: float, weight: float) -> float:
 
 
 @inline
-def _common_gain(node: Any, total: Any, n_outputs: int) -> float:
+def _common_gain(node: Any, total: Any, ) -> float:
     """The part of the gain that is the same for every cut. It is 0 without penalties and bounds."""
     weight, gain = float(total[0]), 0.0
-    for lane in range(1, n_outputs + 1):
+    for lane in range(1, len(total)):
         target = float(total[lane])
         gain += _shortfall(node, target, weight)
         if node.l2 > 0:
@@ -60,9 +61,9 @@ def _gain(rules: Any, node: Any, total: Any, left: Any, direction: int, common_g
     if min(left[0], right_weight) < node.min_weight:
         return -1.0
     a, b = left[0] + node.l2, right_weight + node.l2
-    rounding = (a + b) * max(total[0] & rules.count_mask, 1 << 14)
+    rounding = (a + b) * max(total[0] & rules.count_mask, _ROUNDING)
     separation = shortfall = 0.0
-    for lane in range(1, rules.n_outputs + 1):
+    for lane in range(1, len(total)):
         on_left, on_right = float(left[lane]), float(total[lane] - left[lane])
         difference = on_left * b - on_right * a
         separation += difference * difference if abs(difference) > rounding else 0.0
@@ -119,7 +120,7 @@ def _next_promising(
 @inline
 def copy_cell(source: Any, target: Any) -> None:
     for lane in range(len(target)):
-        target[unsigned(lane)] = source[unsigned(lane)]
+        target[unsigned(lane)] = opaque(source[unsigned(lane)])
 
 
 @inline
@@ -138,11 +139,11 @@ def best_cut(
     If one beats `choice.key`, update the choice and `best_left`, and return the last cell on its left.
     Otherwise return 0. `left` is scratch space.
     """
-    common_gain, found = _common_gain(node, total, rules.n_outputs), 0
+    common_gain, found = _common_gain(node, total), 0
     has_missing = cells[0, 0] != 0
     for missing_left in range(1 + has_missing):
         for lane in range(len(left)):
-            left[unsigned(lane)] = cells[0, unsigned(lane)] * missing_left
+            left[unsigned(lane)] = opaque(cells[0, unsigned(lane)] * missing_left)
         position, stop = 0, len(cells) - (missing_left or not has_missing)
         while True:
             least = reinterpret(max(((choice.key + 1) << _IGNORED_BITS) - _HALF_KEY - (1 << 20), 0))
@@ -157,33 +158,54 @@ def best_cut(
     return found
 
 
+@inline
+def plain_gain(rules: Any, total: Any, cells: Any, left: Any) -> float:
+    """The gain that `best_cut` would find without penalties or constraints, or -1; in one pass with no branch."""
+    best, count = -1.0, total[0] & rules.count_mask
+    inverse, rounding, has_missing = 1 / total[0], max(count, _ROUNDING), cells[0, 0] != 0
+    for missing_left in range(1 + has_missing):
+        weight, target = cells[0, 0] * missing_left, cells[0, 1] * missing_left
+        for lane in range(2, len(total)):
+            left[unsigned(lane)] = cells[0, unsigned(lane)] * missing_left
+        for position in range(1, len(cells) - (missing_left or not has_missing)):
+            cell = cells[unsigned(opaque(position))]
+            weight, target = weight + cell[0], target + cell[1]
+            a, b = float(weight), float(total[0] - weight)
+            squares = max(abs(target * b - (total[1] - target) * a) * inverse - rounding, 0.0) ** 2
+            for lane in range(2, len(total)):
+                left[unsigned(lane)] += cell[unsigned(lane)]
+                squares += (left[unsigned(lane)] - a * inverse * total[unsigned(lane)]) ** 2
+            gain, n_left = squares * total[0] / (a * b), weight & rules.count_mask
+            if rules.min_leaf > 1 and min(n_left, count - n_left) < rules.min_leaf:
+                gain = -1.0
+            best = gain if gain > best else best
+    return best
+
+
 @inner
-def sort_categories(node: Any, total: Any, cells: Any, ordered: Any, positions: Any, means: Any) -> int:
-    """Copy cell 0, then the other cells that hold rows by ascending mean, and return how many there are.
+def sort_categories(node: Any, total: Any, cells: Any, codes: Any, scratch: Any, keys: Any) -> None:
+    """Sort the cells of categories, and their codes, by ascending mean. Cell 0, the missing, stays.
 
     For one output the best set is then a cut of that order (Fisher, 1958). For several, the order is that
-    of the output that varies most between the categories. `positions` says where each cell came from.
+    of the output that varies most between the categories.
     """
     lane, widest = 1, 0.0
     for candidate in range(1, len(total) if len(total) > 2 else 0):
         spread, mean = 0.0, total[candidate] / total[0]
-        for position in range(1, len(cells)):
-            spread += (cells[position, candidate] - mean * cells[position, 0]) ** 2 / (cells[position, 0] + 1)
+        for place in range(1, len(cells) if total[candidate] else 0):
+            spread += (opaque(cells[place, candidate]) - mean * cells[place, 0]) ** 2 / cells[place, 0]
         if spread > widest * (1 + 1e-9):
             lane, widest = candidate, spread
-    n_sorted = 1
-    for position in range(1, len(cells)):
-        if cells[position, 0] != 0:
-            mean, place = np.float32(cells[position, lane] / (cells[position, 0] + node.l2)), n_sorted
-            while place > 1 and means[place - 1] > mean:
-                means[place], positions[place] = means[place - 1], positions[place - 1]
-                place -= 1
-            means[place], positions[place] = mean, position
-            n_sorted += 1
-    positions[0] = 0
-    for place in range(n_sorted):
-        copy_cell(cells[positions[place]], ordered[place])
-    return n_sorted
+    for place in range(1, len(cells)):
+        mean = cells[place, lane] / (cells[place, 0] + node.l2)
+        keys[place] = opaque(key_of(abs(mean)) * (1 - 2 * (mean < 0))) * 64 + codes[place]
+        copy_cell(cells[place], scratch[place])
+    for place in range(1, len(cells)):  # Counting the smaller keys has no branch to mispredict.
+        rank = 1
+        for other in range(1, len(cells)):
+            rank += opaque(keys[unsigned(other)] < keys[place])
+        codes[unsigned(rank)] = keys[place] & 63
+        copy_cell(scratch[place], cells[unsigned(rank)])
 
 
 @inline

@@ -59,9 +59,8 @@ class Team(NamedTuple):
     shard_magnitudes: Any  #: (n_shards, 2)
     wanted: Any  #: (2, n_features) the features drawn for the smaller and the larger child
     scattered: Any  #: (n,) a sparse column's codes, by row
-    sorted_cells: Any  #: (n_groups, 64, 2) scratch space for each group
-    positions: Any
-    means: Any
+    set_cells: Any  #: (n_groups, 2, 64, 2) where each group sorts categories
+    set_codes: Any  #: (n_groups, 2, 64)
     exchange: int  #: the address of a function that adds up sums over machines and returns 0; or 0
 
 
@@ -261,13 +260,8 @@ def _work_on_shard(
             codes = (table.codes if column.storage == DENSE else rows.statistics)[column.start]
         for part in (2 * shard, 2 * shard + 1):
             spare = growth.spare_order[growth.spans[slot, part, 0] :]
-            share_span(
-                growth,
-                slot,
-                small,
-                part,
-                partition(codes, column.is_set, choice, _rows_of(growth, slot, part), spare),
-            )
+            n_left = partition(codes, column.is_set, choice, _rows_of(growth, slot, part), spare, False)[0]
+            share_span(growth, slot, small, part, n_left)
     if steps & _COUNT:
         histogram, order = team.shard_histograms[shard], _rows_of(growth, small, 2 * shard)
         histogram[:] = 0
@@ -375,10 +369,15 @@ def _try_column(
     # Ties go by a seeded rank, so the result is the same however the columns are grouped.
     tie = scramble(growth.progress[0].seed + (node.id << 32) + column.rank)
     choice.key -= choice.column >= 0 and tie > choice.tie
-    codes = team.positions[group]
+    codes = team.set_codes[group, 0]
     if column.is_set:
-        n_sorted = sort_categories(node, total, cells, team.sorted_cells[group], codes, team.means[group])
-        cells, codes = team.sorted_cells[group, :n_sorted], codes[:n_sorted]
+        filled, n_filled = team.set_cells[group, 0], 0
+        for code in range(len(cells)):
+            copy_cell(cells[code], filled[n_filled])
+            codes[n_filled] = code
+            n_filled += (code == 0) | (cells[code, 0] != 0)
+        cells, codes = filled[:n_filled], codes[:n_filled]
+        sort_categories(node, total, cells, codes, team.set_cells[group, 1], team.set_codes[group, 1])
     last_left = best_cut(
         rules,
         node,

@@ -1,0 +1,115 @@
+"""The tables that the benchmarks run on."""
+
+import functools
+import os
+from pathlib import Path
+
+import attrs
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from tests.real_data import VARIABLE
+
+REGRESSION = {"ames", "bike_sharing", "california_housing", "fremtpl2_freq", "house_sales"}
+TABLES = sorted(
+    REGRESSION
+    | {"adult", "bank_marketing", "covertype_100k", "credit_default", "diabetes_readmission", "electricity"}
+    | {"fashion_mnist_20k", "flights_late", "higgs_7500", "magic_gamma"}
+)
+
+#: rows, columns, classes (0 for regression), and the form of X
+GENERATED = {
+    "500x28": (500, 28, 2, "c64"),
+    "5kx28": (5_000, 28, 2, "pandas"),
+    "5kx28_regression": (5_000, 28, 0, "f64"),
+    "100kx28": (100_000, 28, 2, "c32"),
+    "100kx28_regression": (100_000, 28, 0, "polars"),
+    "50kx28_5_classes": (50_000, 28, 5, "f32"),
+    "500kx28": (500_000, 28, 2, "c32"),
+    "5kx2000": (5_000, 2_000, 2, "c32"),
+    "50kx5000_sparse": (50_000, 5_000, 2, "sparse"),
+}
+
+
+@attrs.frozen(eq=False, slots=False)
+class Workload:
+    X: object
+    y: np.ndarray
+    X_test: object
+    y_test: np.ndarray
+    is_regression: bool
+
+    @property
+    def kind(self):
+        return "Regressor" if self.is_regression else "Classifier"
+
+    @functools.cached_property
+    def categorical(self):
+        """The names of the category columns."""
+        return list(self.X.select_dtypes("category")) if isinstance(self.X, pd.DataFrame) else []
+
+    @functools.cached_property
+    def plain(self):
+        """For peers without categories or missing values: float32 with integer codes, their fastest input."""
+
+        def convert(X):
+            if sparse.issparse(X):
+                return X
+            if self.categorical:
+                X = X.assign(**{name: X[name].cat.codes for name in self.categorical})
+            return np.nan_to_num(np.ascontiguousarray(X, dtype=np.float32), nan=-1e9)
+
+        return attrs.evolve(self, X=convert(self.X), X_test=convert(self.X_test))
+
+
+def has_real_data():
+    return bool(os.environ.get(VARIABLE))
+
+
+def data_folder():
+    return Path(os.environ[VARIABLE])
+
+
+def split(X, y, is_regression, seed=0, most_rows=None):
+    """Shuffle, keep at most so many rows, and test on the last quarter. Text becomes pandas categories."""
+    X = pd.DataFrame(X).rename(columns=str)
+    X = X.astype(dict.fromkeys(X.select_dtypes(exclude=["number", "bool"]), "category"))
+    y = np.asarray(y, dtype=float) if is_regression else np.unique(y, return_inverse=True)[1]
+    rows = np.random.RandomState(seed).permutation(len(y))[:most_rows]
+    training, test = np.split(rows, [len(rows) * 3 // 4])
+    return Workload(X.iloc[training].copy(), y[training], X.iloc[test].copy(), y[test], is_regression)
+
+
+def real(name, seed=0, most_rows=None):
+    table = pd.read_parquet(data_folder() / "tables" / f"{name}.parquet")
+    return split(table.drop(columns="target"), table["target"], name in REGRESSION, seed, most_rows)
+
+
+def generate(n_rows, n_columns, n_classes, form):
+    """A noisy target with main effects, products and a wave, on a dozen of the columns."""
+    random, n_all = np.random.default_rng(0), n_rows + min(max(n_rows // 3, 5000), 100_000)
+    if form == "sparse":
+        X = sparse.random(n_all, n_columns, density=0.004, format="csr", dtype=np.float32, rng=random)
+        signals = X[:, :600] @ random.normal(size=(600, 1)) * 3
+    else:
+        X = random.standard_normal((n_all, n_columns), dtype=np.float32)
+        terms = np.column_stack([X[:, :6], X[:, 6:9] * X[:, :3], np.sin(2 * X[:, 9:12]), np.abs(X[:, :2])])
+        signals = terms @ random.normal(size=(terms.shape[1], n_classes if n_classes > 2 else 1))
+    signals = signals + random.normal(size=signals.shape)
+    y = signals.argmax(axis=1) if n_classes > 2 else signals[:, 0]
+    y = (y > np.median(y)).astype(int) if n_classes == 2 else y
+    return Workload(_as(form, X[:n_rows]), y[:n_rows], _as(form, X[n_rows:]), y[n_rows:], not n_classes)
+
+
+def _as(form, X):
+    if form == "sparse":
+        return X
+    if form in ("pandas", "polars"):
+        return __import__(form).DataFrame({f"x{j}": X[:, j].astype(float) for j in range(X.shape[1])})
+    return np.asarray(X, dtype=f"float{form[1:]}", order=form[0].upper())
+
+
+@functools.lru_cache(maxsize=1)
+def load(name):
+    return generate(*GENERATED[name]) if name in GENERATED else real(name)
