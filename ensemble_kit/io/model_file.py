@@ -1,0 +1,57 @@
+"""`save` and `load`: a fitted model as one checked file, with no pickle. docs/saving.md has the format."""
+
+import os
+from collections.abc import Iterable
+from typing import Any
+
+from sklearn.utils.validation import check_is_fitted
+
+from ensemble_kit.core.estimator import Estimator
+from ensemble_kit.io.atomic import open_atomically
+from ensemble_kit.io.saving.classes import is_built_in
+from ensemble_kit.io.saving.container import ModelFileError, read_container, write_container
+from ensemble_kit.io.saving.plugins import Trust
+from ensemble_kit.io.saving.reader import rebuild
+from ensemble_kit.io.saving.writer import describe
+
+__all__ = ["ModelFileError", "load", "save"]
+
+
+def save(model: Any, path: str | os.PathLike[str]) -> None:
+    """Write a fitted model. If that fails at any point, a file that was at `path` stays whole.
+
+    Everything is kept but `callback`, which belongs to one fit.
+    """
+    if not hasattr(model, "predict") or isinstance(model, type):
+        raise TypeError(f"save(model, path) takes a fitted model first, not a {type(model).__name__}.")
+    if hasattr(model, "__sklearn_tags__"):
+        check_is_fitted(model)
+    description, chunks = describe(model)
+    with open_atomically(path) as file:
+        write_container(file, description, chunks)
+
+
+def load(path: str | os.PathLike[str], trusted: Iterable[Any] = ()) -> Any:
+    """Read a model that `save` wrote. It predicts the same bits, and can warm-start.
+
+    No code in the file is run. If the model holds a learner, loss or other object that is not built in,
+    `trusted` must list its class, or the class's full name. Any fault in the file raises `ModelFileError`.
+    """
+    trust = Trust(trusted)
+    with open(path, "rb") as file:
+        try:
+            model = rebuild(*read_container(file), trust)
+            if not hasattr(model, "predict") or (is_built_in(model) and not _is_fitted(model)):
+                raise ValueError("it holds no fitted model")
+        except ModelFileError as error:
+            raise ModelFileError(f"Cannot load {os.fspath(path)}: {error}") from None
+        except Exception as error:  # Whatever a malformed description trips over, the file is the cause.
+            fault = error if type(error) is ValueError else f"{type(error).__name__}: {error}"
+            raise ModelFileError(
+                f"Cannot load {os.fspath(path)}: it is not a valid model ({fault})."
+            ) from error
+    return model
+
+
+def _is_fitted(model: Any) -> bool:
+    return isinstance(model, Estimator) and model.__sklearn_is_fitted__()

@@ -1,0 +1,208 @@
+"""Checks that an object from a file holds together. Its parts have been checked before it."""
+
+import functools
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+
+from ensemble_kit import losses
+from ensemble_kit.core.adapter import AdaptedMember
+from ensemble_kit.core.aggregation import Committee
+from ensemble_kit.core.ensemble import Ensemble
+from ensemble_kit.core.estimator import Estimator
+from ensemble_kit.core.members import Abreast
+from ensemble_kit.core.named import NamedEnsemble
+from ensemble_kit.core.run import Turn
+from ensemble_kit.core.sampling import Bag
+from ensemble_kit.core.settings import JOBS, is_integer
+from ensemble_kit.core.starting_point import StartingPoint
+from ensemble_kit.data.encoding import Encoding
+from ensemble_kit.data.limits import MAX_CLASSES, MAX_ROWS
+from ensemble_kit.data.numeric import NumericEncoding
+from ensemble_kit.data.schema import Column, Schema
+from ensemble_kit.ensembles import BaggingClassifier, VotingClassifier
+from ensemble_kit.ensembles.bagging import Bagging
+from ensemble_kit.ensembles.forest import RandomForestClassifier, RandomForestRegressor
+from ensemble_kit.ensembles.gradient_boosting import GradientBoosting
+from ensemble_kit.ensembles.stacking import Stacking
+from ensemble_kit.io.saving import member_checks
+from ensemble_kit.io.saving.classes import is_built_in
+from ensemble_kit.io.saving.member_checks import (
+    check_array,
+    check_members,
+    check_positions,
+    is_position,
+    require,
+)
+from ensemble_kit.learners import Encoded, LinearRegressor
+from ensemble_kit.learners.linear import LinearMember
+from ensemble_kit.learners.logistic import SteadyLogisticRegression
+from ensemble_kit.learners.standalone import Standalone
+from ensemble_kit.trees.tree import Tree
+
+_KINDS = ("number", "date", "duration", "category", "ordered", "other")
+
+
+@functools.singledispatch
+def check_object(value: Any) -> None:
+    """Raises an error if it does not. Losses check themselves."""
+
+
+check_object.register(Encoding, member_checks.check_encoding)
+check_object.register(Tree, member_checks.check_tree)
+check_object.register(NumericEncoding, member_checks.check_numeric_encoding)
+check_object.register(LinearMember, member_checks.check_linear)
+check_object.register(AdaptedMember, member_checks.check_adapted)
+
+
+@check_object.register
+def _check_column(column: Column) -> None:
+    require(column.kind in _KINDS, "a column is of an unknown kind")
+    if column.kind in ("category", "ordered"):
+        categories = column.categories
+        require(type(categories) is tuple and len(set(categories)) == len(categories), "categories repeat")
+    else:
+        require(column.categories is None, "a column of numbers has categories")
+
+
+@check_object.register
+def _check_schema(schema: Schema) -> None:
+    require(type(schema.columns) is tuple and isinstance(schema.has_names, bool), "the schema is not one")
+    require(all(type(column) is Column for column in schema.columns), "a column is not one")
+    require(len(set(schema.names)) == len(schema), "column names repeat")
+
+
+@check_object.register
+def _check_committee(committee: Committee) -> None:
+    require(type(committee.members) is tuple and committee.members, "there are no members")
+    check_array(committee.weights, float, (len(committee.members),), "the members' weights", finite=True)
+
+
+@check_object.register
+def _check_bag(bag: Bag) -> None:
+    require(type(bag.turn) is Turn, "a draw has no seed")
+    require(
+        is_position(bag.turn.ensemble_seed, np.inf) and is_position(bag.turn.index, bag.n_parts),
+        "a draw's seed is not valid",
+    )
+    require(bag.bootstrap in (True, False, None, "unique", "partition"), "a draw is of an unknown kind")
+    most = bag.n_rows if bag.bootstrap in (False, "partition") else MAX_ROWS
+    for count, limit in ((bag.n_rows, MAX_ROWS), (bag.size, most), (bag.n_drawn_features, bag.n_features)):
+        require(is_integer(count) and 1 <= count <= limit, "a draw's size is out of range")
+    require(is_integer(bag.n_parts) and is_integer(bag.n_features), "a draw's size is not an integer")
+    if bag.bootstrap is None or bag.sampled is not None:
+        check_array(bag.sampled, "u", (bag.n_rows,), "a draw's counts")
+
+
+@check_object.register
+def _check_logistic(model: SteadyLogisticRegression) -> None:
+    if hasattr(model, "coef_"):
+        check_array(model.classes_, "biufmMSUO", (None,), "the labels")
+        n_scores = len(model.classes_) if len(model.classes_) > 2 else 1
+        require(is_integer(model.n_features_in_), "n_features_in_ is wrong")
+        check_array(model.coef_, "f", (n_scores, model.n_features_in_), "the coefficients", finite=True)
+        check_array(model.intercept_, "f", (n_scores,), "the intercepts", finite=True)
+
+
+@check_object.register
+def _check_estimator(model: Estimator) -> None:
+    if not hasattr(model, "schema_"):
+        return  # Not fitted: a setting of another estimator.
+    schema = model.schema_
+    require(type(schema) is Schema and len(schema), "there is no schema")
+    require(
+        is_integer(model.n_features_in_) and model.n_features_in_ == len(schema), "n_features_in_ is wrong"
+    )
+    if hasattr(model, "feature_names_in_"):
+        require(model.feature_names_in_.tolist() == schema.names, "feature_names_in_ is not the schema's")
+    if not isinstance(model, Encoded):
+        require(hasattr(model, "classes_") == is_classifier(model), "only and all classifiers have labels")
+    if hasattr(model, "classes_"):
+        check_array(model.classes_, "biufmMSUO", (None,), "the labels")
+        require(0 < len(set(model.classes_)) == len(model.classes_) <= MAX_CLASSES, "labels repeat or lack")
+    if isinstance(model, Ensemble):
+        _check_ensemble(model)
+    elif isinstance(model, Standalone):
+        kind = LinearMember if isinstance(model, LinearRegressor) else Tree
+        require(isinstance(model.member_, kind) or not is_built_in(model), "the member is of another kind")
+        check_members([model.member_], schema, _n_outputs(model, model.member_))
+    elif isinstance(model, Encoded):
+        encoding = model.encoding_
+        require(type(encoding) is NumericEncoding and len(encoding.statistics) == len(schema), "no encoding")
+        _check_inner(model.member_, _n_outputs(model, model.member_))
+
+
+def _n_outputs(model: Any, member: Any) -> int:
+    if hasattr(model, "classes_") and is_built_in(model):  # A subclass's members may give anything.
+        return len(model.classes_)
+    if isinstance(member, Tree):
+        return member.values.shape[1]
+    return len(member.intercepts) if isinstance(member, LinearMember) else getattr(member, "n_outputs", 1)
+
+
+def _check_inner(member: Any, n_outputs: int) -> None:
+    require(
+        type(member) is AdaptedMember and member.features is None and member.n_outputs == n_outputs,
+        "an inner learner does not fit its model",
+    )
+
+
+def _check_ensemble(model: Ensemble) -> None:
+    require(type(model.committee_) is Committee, "there are no members")
+    require(
+        JOBS.accepts(model.n_jobs) and is_position(model.seed_, np.inf), "n_jobs or the seed is not valid"
+    )
+    members = list(model.committee_.members)
+    for values in model.history_.values():
+        check_array(values, "biuf", (len(members),), "the values of the history")
+    n_outputs = _n_outputs(model, members[0])
+    if isinstance(model, GradientBoosting):
+        _check_start(model)
+        n_outputs = 1
+    if model.learns_gradients and isinstance(members[0], Abreast):
+        n_classes = len(model.classes_)
+        require(
+            all(type(m) is Abreast and len(m.parts) == n_classes for m in members), "a round lacks a class"
+        )
+        members, n_outputs = [part for member in members for part in member.parts], 1
+        require(len(set(map(type, members))) == 1, "the members are of different kinds")
+    check_members(members, model.schema_, n_outputs)
+    if isinstance(model, RandomForestClassifier | RandomForestRegressor) and is_built_in(model):
+        require(all(type(member) is Tree for member in members), "a forest's member is not a tree")
+    if isinstance(model, BaggingClassifier | VotingClassifier):
+        require(model.voting_ in ("soft", "hard"), "the voting is of an unknown kind")
+    if isinstance(model, Bagging):
+        _check_bags(model)
+    if isinstance(model, NamedEnsemble):
+        names = model.names_
+        require(len(names) >= len(members) and all(isinstance(n, str) for n in names), "members lack names")
+    else:
+        require(hasattr(model, "estimator_"), "there is no learner")
+    if isinstance(model, Stacking):
+        require(isinstance(model.passthrough_, bool | np.bool_), "passthrough_ is not a boolean")
+        _check_inner(model.final_member_, n_outputs)
+
+
+def _check_bags(model: Bagging) -> None:
+    bags = model.bags_
+    require(type(bags) is list and len(bags) == len(model.committee_.members), "members lack their draws")
+    require(all(type(bag) is Bag and bag.n_features == len(model.schema_) for bag in bags), "a draw is wrong")
+    check_positions(model.absent_rows_, MAX_ROWS, "the rows of weight 0")
+
+
+def _check_start(model: GradientBoosting) -> None:
+    start, schema, n_classes = model.init_, model.schema_, len(getattr(model, "classes_", ()))
+    n_scores = n_classes if n_classes > 2 else 1
+    require(type(start) is StartingPoint, "there is no starting point")
+    check_array(start.constant, float, (n_scores,), "the starting scores", finite=True)
+    require(isinstance(model.committee_.members[0], Abreast) == (n_scores > 1), "a round lacks a class")
+    for loss in (model.loss_, start.loss):
+        require(hasattr(loss, "gradient"), "the loss is not one")
+        if is_built_in(loss):
+            require(isinstance(loss, losses.Softmax) == (n_scores > 1), "the loss is for other scores")
+    for feature in start.columns:
+        is_number = is_position(feature, len(schema)) and schema.columns[feature].kind == "number"
+        require(is_number and n_scores == 1, "the offset or exposure is not a column of numbers")
+    if start.model is not None:
+        _check_inner(start.model, n_classes or 1)

@@ -1,0 +1,163 @@
+"""Checks every index and shape in a member. Kernels test none, so a wrong one would read out of bounds."""
+
+from typing import Any
+
+import numpy as np
+
+from ensemble_kit.core.adapter import AdaptedMember
+from ensemble_kit.core.settings import is_integer
+from ensemble_kit.data.encoding import MAX_SET_LEVELS, N_GRADES, Encoding
+from ensemble_kit.data.numeric import NumericEncoding
+from ensemble_kit.data.schema import Schema
+from ensemble_kit.io.saving.classes import is_built_in
+from ensemble_kit.learners.linear import LinearMember
+from ensemble_kit.trees.records import SPLIT
+from ensemble_kit.trees.tree import Tree
+
+
+def require(condition: Any, fault: str) -> None:
+    if not condition:
+        raise ValueError(fault)
+
+
+def check_array(
+    array: Any, dtype: Any, shape: tuple[int | None, ...], what: str, finite: bool = False
+) -> None:
+    """`dtype` is a type, or the letters of the kinds allowed. None in `shape` is any length."""
+    require(
+        type(array) is np.ndarray
+        and (array.dtype.kind in dtype if isinstance(dtype, str) else array.dtype == dtype)
+        and array.ndim == len(shape)
+        and all(wanted in (None, found) for wanted, found in zip(shape, array.shape, strict=True)),
+        f"{what} have the wrong type or shape",
+    )
+    require(not finite or np.isfinite(array).all(), f"{what} are not finite")
+
+
+def check_positions(array: Any, size: int, what: str) -> None:
+    check_array(array, "iu", (None,), what)
+    require(not len(array) or (array.min() >= 0 and array.max() < size), f"{what} are out of range")
+
+
+def is_position(value: Any, size: float) -> bool:
+    return is_integer(value) and 0 <= value < size
+
+
+def is_finite(value: Any) -> bool:
+    return isinstance(value, int | float | np.integer | np.floating) and bool(np.isfinite(value))
+
+
+def check_encoding(encoding: Encoding) -> None:
+    check_array(encoding.features, np.intp, (None,), "a tree's features")
+    check_array(encoding.is_set, bool, encoding.features.shape, "a tree's set columns")
+    steps = np.diff(encoding.features, prepend=-1)
+    require(steps[0] == 1 and np.isin(steps, (0, 1)).all(), "a tree's features are not in order")
+    require(type(encoding.grades) is dict, "a tree's grades are not a dict")
+    require(list(encoding.grades) == sorted(encoding.grades), "a tree's grades are not in order")
+    for column, grades in encoding.grades.items():
+        require(is_position(column, len(steps)) and not encoding.is_set[column], "grades are for no column")
+        check_array(grades, np.uint8, (None,), "grades")
+        require(grades.max() < N_GRADES, "grades are out of range")
+
+
+def check_tree(tree: Tree) -> None:
+    require(type(tree.encoding) is Encoding, "a tree has no encoding")
+    check_array(tree.splits, SPLIT, (None,), "a tree's splits")
+    nodes, columns, thresholds = tree.splits["node"], tree.splits["column"], tree.splits["threshold"]
+    n_leaves = len(nodes) + 1
+    # If each split divides a node that exists by then, and no node is divided twice, they make a tree.
+    require(
+        ((nodes >= 0) & (nodes <= np.arange(0, 2 * len(nodes), 2))).all()
+        and np.bincount(nodes).max(initial=0) <= 1,
+        "a tree's splits do not form a tree",
+    )
+    check_positions(columns, len(tree.encoding.features), "a tree's columns")
+    require(not np.isnan(thresholds).any(), "a threshold is NaN")
+    sets = thresholds[tree.encoding.is_set[columns]]
+    require(
+        not len(sets) or (sets == sets.clip(0, 2**32 - 1).round()).all(), "a set of categories is not valid"
+    )
+    n_values = n_leaves if tree.value_rows is None else None
+    check_array(tree.values, float, (n_values, None), "a tree's values", finite=True)
+    require(tree.values.size, "a tree has no values")
+    if tree.value_rows is not None:
+        check_array(tree.value_rows, np.int32, (n_leaves,), "a tree's value rows")
+        check_positions(tree.value_rows, len(tree.values), "a tree's value rows")
+    check_array(tree.leaf_weights, "iuf", (n_leaves,), "a tree's leaf weights")
+    require(tree.leaf_weights.min() >= 0, "a leaf's weight is negative or NaN")
+    if tree.deviations is not None:
+        check_array(tree.deviations, np.float32, tree.values.shape, "a tree's deviations")
+    for number in (tree.gain_unit, getattr(tree, "plain_threshold", 0.0)):
+        require(isinstance(number, int | float | np.number), "a tree's gain unit or threshold is no number")
+
+
+def check_numeric_encoding(encoding: NumericEncoding) -> None:
+    check_array(encoding.statistics, float, (None, 4), "the columns' statistics")
+    check_positions(encoding.features, len(encoding.statistics), "the encoded features")
+    require((np.diff(encoding.features) >= 0).all(), "the encoded features are not in order")
+    check_array(encoding.marks, float, encoding.features.shape, "the encoded columns' marks")
+    require(isinstance(encoding.is_sparse, bool), "is_sparse is not a boolean")
+
+
+def check_linear(member: LinearMember) -> None:
+    require(type(member.encoding) is NumericEncoding, "a linear member has no encoding")
+    check_array(member.intercepts, float, (None,), "the intercepts", finite=True)
+    shape = len(member.encoding.features), len(member.intercepts)
+    check_array(member.coefficients, float, shape, "the coefficients", finite=True)
+
+
+def check_adapted(member: AdaptedMember) -> None:
+    require(hasattr(member.learner, "predict"), "a member's learner cannot predict")
+    require(
+        is_finite(member.scale) and is_integer(member.n_outputs), "a member's scale or width is no number"
+    )
+    require(isinstance(member.votes, bool | np.bool_), "a member's `votes` is not a boolean")
+    require(
+        member.constant is None or is_position(member.constant, member.n_outputs), "a class is out of range"
+    )
+    if member.classes is not None:
+        check_array(member.classes, "biufmMSUO", (member.n_outputs,), "a member's labels")
+    if member.seen is not None:
+        check_positions(member.seen, member.n_outputs, "a member's classes")
+
+
+def check_members(members: list[Any], schema: Schema, n_outputs: int) -> None:
+    """Check that members, each sound in itself, read these columns and give that many outputs."""
+    encodings: dict[int, Encoding] = {}
+    for member in members:
+        if isinstance(member, Tree):
+            encodings[id(member.encoding)], width = member.encoding, member.values.shape[1]
+        elif isinstance(member, LinearMember):
+            require(len(member.encoding.statistics) == len(schema), "a linear member is for other columns")
+            width = len(member.intercepts)
+        elif isinstance(member, AdaptedMember):
+            if member.features is not None:
+                check_positions(member.features, len(schema), "a member's features")
+            width = member.n_outputs
+        else:
+            require(hasattr(member, "output") and not is_built_in(member), "a member is not a member")
+            continue
+        require(width == n_outputs, f"a member has {width} outputs, not {n_outputs}")
+    if encodings:
+        _check_columns(list(encodings.values()), schema)
+
+
+def _check_columns(encodings: list[Encoding], schema: Schema) -> None:
+    first = encodings[0]
+    require(first.features[-1] + 1 == len(schema), "a tree is for other columns")
+    for position, (feature, is_set) in enumerate(zip(first.features.tolist(), first.is_set, strict=True)):
+        column, grades = schema.columns[feature], first.grades.get(position)
+        n_levels = len(column.categories or ())
+        require(
+            (column.kind == "category") == (is_set or grades is not None)
+            and (not is_set or n_levels <= MAX_SET_LEVELS)
+            and (grades is None or len(grades) == n_levels + 1),
+            f"a tree does not fit the column {column.name!r}",
+        )
+    # Trees that are packed together are all read by the first one's plan.
+    require(len(set(map(_layout, encodings))) == 1, "the trees differ in their columns")
+
+
+def _layout(encoding: Encoding) -> Any:
+    sizes = tuple((column, len(grades)) for column, grades in encoding.grades.items())
+    return encoding.features.tobytes(), encoding.is_set.tobytes(), sizes

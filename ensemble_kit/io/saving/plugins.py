@@ -1,0 +1,128 @@
+"""Objects of other people's classes. skops stores them, and they load only if the caller trusts them."""
+
+import copy
+import gc
+import importlib
+import io
+import types
+import zipfile
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import attrs
+
+from ensemble_kit.io.saving.classes import full_name
+from ensemble_kit.io.saving.container import ModelFileError
+
+#: The compiled parts of scikit-learn's estimators, which trust in an estimator of that package extends to.
+_PARTS = {
+    "sklearn.tree.": {"sklearn.tree._tree.Tree"},
+    "sklearn.ensemble.": {
+        "sklearn.tree._tree.Tree",
+        "sklearn.ensemble._hist_gradient_boosting.predictor.TreePredictor",
+    },
+    "sklearn.neighbors.": {
+        "sklearn.neighbors._kd_tree.KDTree",
+        "sklearn.neighbors._ball_tree.BallTree",
+        "sklearn.metrics._dist_metrics.EuclideanDistance64",
+        "sklearn.metrics._dist_metrics.ManhattanDistance64",
+    },
+}
+
+
+@attrs.define(slots=False, eq=False)
+class Placeholder:
+    """Stands for one of our objects inside a plug-in, as in a `Pipeline`: ours are stored and checked by us."""
+
+    number: int
+
+
+class Trust:
+    """The classes and functions that the caller of `load` vouches for."""
+
+    def __init__(self, trusted: Any) -> None:
+        if isinstance(trusted, bool):
+            raise TypeError("trusted must list classes or their full names, not be True or False.")
+        listed = [trusted] if isinstance(trusted, str | type) else list(trusted or ())
+        self._classes = {full_name(item): item for item in listed if not isinstance(item, str)}
+        self.names = {item for item in listed if isinstance(item, str)} | self._classes.keys()
+        self.names |= _parts_of(self.names)
+
+    def require(self, names: Iterable[str]) -> None:
+        missing = set(names) - self.names
+        if missing:
+            raise ModelFileError(
+                "it holds plugged-in classes, whose code would run. If you trust them and the file's source, "
+                f"add them to `trusted`: load(path, trusted={sorted(missing - _parts_of(missing))})."
+            )
+
+    def find_class(self, name: str, base: type) -> Any:
+        self.require([name])
+        module, _, attribute = name.rpartition(".")
+        cls = self._classes.get(name) or getattr(importlib.import_module(module), attribute)
+        if not issubclass(cls, base):
+            raise TypeError(f"{name} is not a kind of {base.__name__}")
+        return cls
+
+
+def _parts_of(names: set[str]) -> set[str]:
+    estimators = names.difference(*_PARTS.values())
+    return set().union(*(v for k, v in _PARTS.items() if any(name.startswith(k) for name in estimators)))
+
+
+def take_out(plugin: Any, is_ours: Callable[[Any], bool]) -> tuple[Any, list[Any]]:
+    """The plug-in with a placeholder for each of our objects in it, and those objects."""
+    parts = _find(plugin, is_ours)
+    return _replaced(plugin, {id(part): Placeholder(number) for number, part in enumerate(parts)}), parts
+
+
+def put_back(plugin: Any, parts: list[Any]) -> Any:
+    places = _find(plugin, lambda value: type(value) is Placeholder) if parts else []
+    return _replaced(plugin, {id(place): parts[place.number] for place in places})
+
+
+def _replaced(plugin: Any, replacements: dict[int, Any]) -> Any:
+    return copy.deepcopy(plugin, replacements) if replacements else plugin
+
+
+def _find(root: Any, is_wanted: Callable[[Any], bool]) -> list[Any]:
+    found, seen, waiting = [], {id(root)}, [root]
+    while waiting:
+        value = waiting.pop()
+        if is_wanted(value):
+            found.append(value)
+        elif not isinstance(value, type | types.ModuleType | types.FunctionType | types.BuiltinFunctionType):
+            inner = {id(item): item for item in gc.get_referents(value) if id(item) not in seen}
+            seen.update(inner)
+            waiting += inner.values()
+    return found
+
+
+def dump_plugins(plugins: list[Any]) -> tuple[bytes, set[str]]:
+    """A skops archive, and the names that loading it needs trust in."""
+    import skops.io
+
+    try:
+        archive = skops.io.dumps(plugins)
+        inner = skops.io.get_untrusted_types(data=archive)
+        skops.io.loads(archive, trusted=inner)  # Better to learn now that it could never be loaded.
+    except Exception as error:
+        raise TypeError(
+            f"Cannot save a model that holds {', '.join(sorted(set(map(full_name, plugins))))}: {error}. "
+            "Plugged-in classes and functions must be defined at the top level of a module, so not as lambdas."
+        ) from error
+    return archive, {*inner, *map(full_name, plugins)} - {full_name(Placeholder)}
+
+
+def load_plugins(archive: bytes, trust: Trust) -> list[Any]:
+    if not trust.names:
+        raise ValueError("it holds plug-ins that it does not declare")
+    import skops.io
+
+    with zipfile.ZipFile(io.BytesIO(archive)) as entries:
+        if sum(entry.file_size for entry in entries.infolist()) > len(archive):
+            raise ModelFileError("it is oversized: its plug-ins unpack to more than the file holds.")
+    trust.require(set(skops.io.get_untrusted_types(data=archive)) - {full_name(Placeholder)})
+    plugins = skops.io.loads(archive, trusted=[*trust.names, full_name(Placeholder)])
+    trust.require(map(full_name, plugins))  # skops by itself trusts all of scikit-learn.
+    return plugins
