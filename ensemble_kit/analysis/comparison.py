@@ -15,12 +15,13 @@ from ensemble_kit.analysis.contest.lineup import DEFAULT_NAMES, default_models
 from ensemble_kit.analysis.contest.metrics import choose_metrics
 from ensemble_kit.analysis.contest.problem import choose_task, infer_task, pose
 from ensemble_kit.analysis.contest.rows import Rows
-from ensemble_kit.analysis.contest.running import cross_validate
+from ensemble_kit.analysis.contest.running import cross_validate, rehearse
 from ensemble_kit.analysis.contest.score_plot import score_panel
 from ensemble_kit.analysis.contest.standings import Standings
 from ensemble_kit.analysis.display import markup, plots, terminal
 from ensemble_kit.analysis.explanations import Explanations
 from ensemble_kit.analysis.study import NotApplicable, Study
+from ensemble_kit.parallel import uses_processes
 
 __all__ = ["DEFAULT_NAMES", "Comparison", "NotApplicable", "Study", "compare", "default_models", "infer_task"]
 
@@ -94,17 +95,20 @@ def compare(
         | {"task": task, "random_state": seed}
     )
 
-    if models is None:
-        if estimator is None:
-            given = default_models(task, n_estimators, n_jobs)
-        else:
-            given = lineup.models_around(estimator, task, n_estimators, n_jobs)
+    is_default_line_up = models is None and estimator is None
+    if is_default_line_up:
+        given = default_models(task, n_estimators, n_jobs)
+    elif models is None:
+        given = lineup.models_around(estimator, task, n_estimators, n_jobs)
+    if models is None and not uses_processes():
         n_jobs = None  # The ensembles have the threads.
     models = {name: lineup.seeded_copy(model, seed) for name, model in given.items()}
     baseline = "baseline"
     while baseline in models:
         baseline = f"({baseline})"
 
+    if len(problem.folds) == 1 and is_default_line_up:
+        rehearse(models, problem)
     results, failures = cross_validate(
         models | {baseline: lineup.baseline_model(task)}, problem, metrics, n_jobs
     )

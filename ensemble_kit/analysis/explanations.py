@@ -87,7 +87,7 @@ class Explanations:
         """Training and test error against the number of members. Refits nothing."""
         return error_curves.error_curves(self._standings)
 
-    def bias_variance(self, *, n_refits: int = 12, max_rows: int | None = None) -> Study:
+    def bias_variance(self, *, n_refits: int = 10, max_rows: int | None = None) -> Study:
         """Splits each model's error, by refitting it on random halves of the training rows."""
         return bias_variance.bias_variance(self._standings, n_refits, max_rows)
 

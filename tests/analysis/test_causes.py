@@ -41,7 +41,8 @@ def test_bagging_cuts_the_variance_of_a_deep_tree(task, learner):
     parts = compare(**known_problem(task), estimator=learner, n_estimators=40).bias_variance().to_frame()
     alone, bagged = parts.loc["alone"], parts.loc["bagging"]
     assert alone["variance"] > alone["bias"]
-    assert bagged["variance"] < 0.5 * alone["variance"]
+    # A class flips when its score crosses a line, and the chance of that goes as the root of the variance.
+    assert bagged["variance"] < (0.5 if task == "regression" else 0.5**0.5) * alone["variance"]
     assert abs(bagged["bias"] - alone["bias"]) < 0.2 * (alone["variance"] - bagged["variance"])
 
 
@@ -103,6 +104,16 @@ def test_each_point_of_an_error_curve_is_the_error_of_a_model_of_that_size(model
         assert curve.loc[size, "test_error"] == pytest.approx(1 - result.scores[str(size)]["accuracy"][0])
 
 
+def test_a_booster_that_overfits_is_named_and_a_forest_is_not():
+    models = {
+        "greedy": ek.GradientBoostingRegressor(n_estimators=300, learning_rate=0.5, max_leaf_nodes=4),
+        "forest": ek.RandomForestRegressor(n_estimators=30),
+    }
+    finding = compare(**known_problem("regression"), models=models).error_curves().finding
+    assert "greedy did better with about" in finding
+    assert "forest did better" not in finding
+
+
 def test_curves_and_diversity_refit_nothing_and_see_through_a_pipeline():
     fits = []
 
@@ -145,12 +156,12 @@ def test_adaboost_weighs_mislabelled_rows_most_and_they_keep_their_positions():
     X, y = datasets.make_blobs(200, centers=[[0, 0], [9, 9]], random_state=0)
     wrong = [17, 90, 151]
     y[wrong] = 1 - y[wrong]
-    present = np.arange(200) >= 10
+    weights = np.repeat([0, 8, 1], [10, 5, 185])
     found = compare(
-        X, y, {"boost": ek.AdaBoostClassifier(n_estimators=30)}, sample_weight=present
+        X, y, {"boost": ek.AdaBoostClassifier(n_estimators=30)}, sample_weight=weights
     ).hard_rows()
     assert sorted(found.to_frame().index[:3]) == wrong
-    assert found.to_frame()["weight"].mean() == pytest.approx(1)
+    assert np.average(found.to_frame()["weight"].sort_index(), weights=weights[10:]) == pytest.approx(1)
     assert len(found.to_frame()) == 190
 
 

@@ -217,6 +217,7 @@ def test_the_default_line_up_beats_the_baseline_and_prints_its_settings(target, 
     for scores in result.scores.values():
         assert scores[metric].mean() > result.baseline[metric].mean() + 0.1
     assert str(result).count("n_estimators=15") == 4
+    assert (result.predictions["bagging"] != result.predictions["random_forest"]).any()
 
 
 @pytest.mark.parametrize(
@@ -237,7 +238,7 @@ def test_one_learner_goes_into_each_ensemble_that_can_take_it(learner, target, n
 @pytest.mark.parametrize("kind", [pd.DataFrame, pl.DataFrame, pa.table, sparse.coo_array, np.ndarray.tolist])
 def test_every_kind_of_table_gives_the_same_scores_and_importances(kind):
     by_name = kind in (pd.DataFrame, pl.DataFrame, pa.table)
-    table = kind({f"x{position}": column for position, column in enumerate(X.T)} if by_name else X)
+    table = kind({f"x[{position}]": column for position, column in enumerate(X.T)} if by_name else X)
     models = {"forest": ek.RandomForestClassifier(n_estimators=5)}
     found, expected = compare(table, y, models, cv=2), compare(X, y, models, cv=2)
     np.testing.assert_array_equal(found.probabilities["forest"], expected.probabilities["forest"])
@@ -311,7 +312,7 @@ def test_regressors_make_whole_numbers_a_regression():
         ({"models": [GaussianNB(), GaussianNB()]}, "2 models are called"),
         ({"models": [Broken()]}, "Every model failed.*cheese"),
         ({"n_estimators": 5}, "with models"),
-        ({"test": (X[:, :4], y)}, "lacks the column 'x4'"),
+        ({"test": (X[:, :4], y)}, r"lacks the column 'x\[4\]'"),
         ({"test": (X, WORDS)}, "none of the training labels"),
     ],
 )

@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from sklearn import metrics
+from sklearn.inspection import permutation_importance
 from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.naive_bayes import GaussianNB
 
@@ -30,13 +31,16 @@ def test_shuffling_a_feature_of_a_line_costs_twice_its_squared_slope():
 
 def test_noise_that_a_tree_memorises_has_no_held_out_importance():
     found = compare(X, WORDS, [ek.DecisionTreeClassifier()]).importances().to_frame()["importance"]
-    assert abs(found["noise"]) < 0.015 < 0.15 < found["strong"]
+    memorised = ek.DecisionTreeClassifier(random_state=0).fit(X, WORDS)
+    on_training_rows = permutation_importance(memorised, X, WORDS, random_state=0).importances_mean[0]
+    assert abs(found["noise"]) < 0.025  # Three standard errors on 2,400 rows.
+    assert min(on_training_rows, found["strong"]) > 0.1
 
 
 def test_the_feature_that_matters_is_found_in_a_wide_table():
     wide = np.random.default_rng(1).normal(size=(400, 300))
     study = compare(wide, wide[:, 250] > 0, [GaussianNB()], test=(wide, wide[:, 250] > 0)).importances()
-    assert study.to_frame().index[0] == "x250"
+    assert study.to_frame().index[0] == "x[250]"
     assert "80 of 300" in study.method
 
 

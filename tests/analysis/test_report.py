@@ -116,7 +116,7 @@ def test_the_call_in_the_report_reproduces_it_and_what_is_left_out_is_explained(
     call = re.search(r"<code>(.*)\.to_html", page, re.DOTALL).group(1)
     again = eval(call, globals(), locals())
     assert again.to_dict() == result.to_dict()
-    assert "Hard rows: None of the models is" in page
+    assert "Hard rows: None of the models that" in page
 
 
 def test_a_missing_folder_is_named_and_an_interrupted_report_leaves_the_old_one(tmp_path):

@@ -3,10 +3,10 @@ import pytest
 from scipy import stats
 from sklearn import datasets, model_selection
 from sklearn.compose import make_column_transformer
-from sklearn.linear_model import LinearRegression, Ridge
+from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import make_pipeline
-from sklearn.tree import DecisionTreeClassifier
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from ensemble_kit.analysis.comparison import compare
 
@@ -79,6 +79,32 @@ def test_the_finding_tells_a_real_lead_from_a_tie_and_from_no_skill():
     assert clear.startswith("The best model is whole")
     assert "more than noise" in clear
     assert "could be noise" in compare(X, y, {"ridge": Ridge(), "whole": LinearRegression()}).finding
-    assert compare(X, random.permutation(y), [Ridge()]).finding.startswith(
-        "No model clearly beats doing nothing"
-    )
+    overfitted = compare(X, random.permutation(y), [DecisionTreeRegressor()])
+    assert overfitted.finding.startswith("No model beats doing nothing")
+    assert "even its lead over doing nothing" in compare(X[:30], y[:30], [Ridge()], cv=2).finding
+
+
+class Reader:
+    """Predicts what one column says."""
+
+    def __init__(self, column):
+        self.column = column
+
+    def fit(self, X, y):
+        pass
+
+    def predict(self, X):
+        return X[:, self.column]
+
+
+def test_one_more_row_right_in_every_fold_is_not_a_clear_lead():
+    y = np.arange(150) % 2
+    X = np.column_stack([y, np.where(np.arange(150) % 30 == 0, 1 - y, y)])
+    result = compare(X, y, {"right": Reader(0), "nearly": Reader(1)}, cv=model_selection.KFold(5))
+    assert result.tied_with_best == ["nearly"]
+
+
+def test_later_metrics_break_a_tie_in_the_first():
+    X, y = datasets.make_blobs(100, centers=[[0, 0], [20, 20]], random_state=0)
+    result = compare(X, y, {"timid": LogisticRegression(C=0.001), "sure": LogisticRegression()})
+    assert result.finding == "The best model is sure, with accuracy 1.000, but timid does about as well."

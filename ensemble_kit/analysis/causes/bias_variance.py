@@ -101,7 +101,7 @@ def _finding(frame: pd.DataFrame, show: Callable[[float], str]) -> str:
 def _draw(frame: pd.DataFrame, what: str, classifies: bool, ax: plots.Axes) -> None:
     positions = range(len(frame))
     bias = ax.barh(positions, frame["bias"], height=0.62, color="#44546a")
-    variance = ax.barh(positions, frame["variance"], left=frame["bias"], height=0.62, color="#e69f00")
+    variance = ax.barh(positions, frame["variance"], left=frame["bias"], height=0.62, color="#d98cb3")
     plots.name_rows(ax, frame.index)
     plots.style(ax, what, grid="x")
     if classifies:

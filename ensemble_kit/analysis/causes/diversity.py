@@ -68,6 +68,7 @@ def _draw(each_pair: pd.DataFrame, frame: pd.DataFrame, standings: Standings, ax
         )
     classifies = standings.problem.classifies
     difference = "rows on which two members disagree" if classifies else "RMS difference between two members"
+    ax.locator_params(axis="x", nbins=5)
     plots.style(ax, difference, study.error_name(standings.problem))
     if classifies:
         plots.in_percent(ax.xaxis, ax.yaxis)

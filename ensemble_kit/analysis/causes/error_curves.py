@@ -43,14 +43,15 @@ def error_curves(standings: Standings) -> study.Study:
         index=pd.Index(curves, name="model"),
         columns=["members", "first_member", "test_error", "training_error"],
     )
+    n_test_rows = sum(map(len, samples["test_error"]))
     show = study.error_format(problem, summary["test_error"].median())
     return study.Study(
         title="Error as members are added",
-        finding=_finding(curves, show, study.error_name(problem)),
+        finding=_finding(curves, show, problem, n_test_rows),
         method=(
             "Averaging levels off as members are added, and more do no harm. Boosting goes on cutting "
             "training error, which helps only until it starts to fit noise. Measured by staged prediction "
-            f"with the models of {text.count(n_folds, 'fold')}, on {sum(map(len, samples['test_error'])):,} "
+            f"with the models of {text.count(n_folds, 'fold')}, on {n_test_rows:,} "
             f"held-out rows and up to {MAX_ROWS:,} training rows a fold."
         ),
         frame=pd.concat(curves, names=["model", "members"]),
@@ -71,7 +72,10 @@ def _mean_curve(models: list[Any], samples: list[Rows], problem: Problem) -> pd.
     return pd.concat(curves, axis=1).sort_index().ffill().mean(axis=1)
 
 
-def _finding(curves: dict[str, pd.DataFrame], show: Callable[[float], str], error: str) -> str:
+def _finding(
+    curves: dict[str, pd.DataFrame], show: Callable[[float], str], problem: Problem, n_rows: int
+) -> str:
+    error = study.error_name(problem)
     tests = {name: curve["test_error"] for name, curve in curves.items() if len(curve) > 1}
     name = min(tests, key=lambda name: tests[name].iloc[-1])
     test, training = tests[name], curves[name]["training_error"]
@@ -81,9 +85,11 @@ def _finding(curves: dict[str, pd.DataFrame], show: Callable[[float], str], erro
         "rows."
     ]
     for name, test in tests.items():
-        # The lowest point of a jagged curve is partly luck, so the rise must outlast some smoothing.
+        # The lowest point of a jagged curve is partly luck, so a rise must outlast smoothing and chance.
         smooth = test.rolling(max(3, len(test) // 5), center=True, min_periods=1).mean()
-        if smooth.iloc[-1] > 1.15 * smooth.min():
+        last = smooth.iloc[-1]
+        chance = 2 * np.sqrt((last if problem.classifies else last**2) / n_rows)
+        if last - smooth.min() > max(0.05 * last, chance):
             sentences.append(
                 f"{name} did better with about {smooth.idxmin():,} members than with all of them."
             )

@@ -12,6 +12,7 @@ from ensemble_kit.analysis import study
 from ensemble_kit.analysis.contest.fitting import fit_copy
 from ensemble_kit.analysis.contest.standings import Standings
 from ensemble_kit.analysis.display import plots, text
+from ensemble_kit.core import Round
 from ensemble_kit.ensembles import AdaBoostClassifier, AdaBoostRegressor
 
 MAX_ROWS = 50_000
@@ -28,12 +29,12 @@ class WeightRecorder:
     total: Any = 0.0
     snapshots: dict[int, np.ndarray] = attrs.Factory(dict)
 
-    def __call__(self, finished_round: Any) -> None:
-        weights = finished_round.sample_weight / finished_round.sample_weight.mean()
+    def __call__(self, latest: Round) -> None:
+        assert latest.sample_weight is not None
         if self.n_rounds % self.every == 0:
-            self.snapshots[self.n_rounds + 1] = weights.astype(np.float32)
+            self.snapshots[self.n_rounds + 1] = latest.sample_weight
         self.n_rounds += 1
-        self.total = self.total + weights
+        self.total = self.total + latest.sample_weight
 
     def __sklearn_clone__(self) -> "WeightRecorder":
         return self
@@ -41,16 +42,11 @@ class WeightRecorder:
 
 def hard_rows(standings: Standings, columns: list[int]) -> study.Study:
     """`columns` are the features to show beside each row, most telling first."""
-    problem = standings.problem
-    boosters = [
-        n
-        for n in standings.ranking
-        if isinstance(standings.models[n], AdaBoostClassifier | AdaBoostRegressor)
-    ]
-    if not boosters:
-        raise study.NotApplicable("None of the models is ensemble_kit's AdaBoost.")
-    name = boosters[0]
-    # A fold's model never weighed a fifth of the rows, so this takes one more fit.
+    problem, kinds = standings.problem, (AdaBoostClassifier, AdaBoostRegressor)
+    name = next((name for name in standings.ranking if isinstance(standings.models[name], kinds)), None)
+    if name is None:
+        raise study.NotApplicable("None of the models that finished is ensemble_kit's AdaBoost.")
+    # A fold's model never saw that fold's test rows, so this takes one more fit.
     positions = problem.data.sample_positions(MAX_ROWS, problem.random(), problem.classifies)
     rows = problem.data.take(positions)
     recorder = WeightRecorder(every=-(-len(standings.fitted(name)[0].estimators_) // MAX_SNAPSHOTS))
@@ -58,28 +54,28 @@ def hard_rows(standings: Standings, columns: list[int]) -> study.Study:
     if recorder.n_rounds < 2:
         raise study.NotApplicable(f"{name} stopped after one round, before any weight had changed.")
 
-    weights = recorder.total / recorder.n_rounds
+    # Against the weights of the first round, or a row that the user made heavy would pass for a hard one.
+    shares, start = recorder.total / recorder.n_rounds, recorder.snapshots[1]
+    weights = shares / start
     order = np.argsort(-weights, kind="stable")
     frame = pd.DataFrame({"target": rows.y, "weight": weights}, pd.Index(positions, name="row")).iloc[order]
     shown = rows.take(order[:N_SHOWN])
     features = {rows.names[column]: shown.column(column) for column in columns[:N_COLUMNS_SHOWN]}
     cells = zip(frame.index, frame["weight"], shown.y, *features.values(), strict=False)
-    n_heaviest = max(1, len(rows) // 20)
-    history = pd.DataFrame({n: snapshot[order[:N_DRAWN]] for n, snapshot in recorder.snapshots.items()}).T
-    history.columns = pd.Index([f"row {row}" for row in frame.index[:N_DRAWN]])
-    history["median row"] = [np.median(snapshot) for snapshot in recorder.snapshots.values()]
+    hardest = order[: max(1, len(rows) // 20)]
+    rounds = pd.DataFrame(recorder.snapshots, index=positions).div(start, axis=0)
+    history = rounds.iloc[order[:N_DRAWN]].T.add_prefix("row ").assign(**{"median row": rounds.median()})
     return study.Study(
         title="The rows that AdaBoost weighs most",
         finding=(
-            f"The hardest {n_heaviest / len(rows):.0%} of rows get "
-            f"{weights[order[:n_heaviest]].sum() / len(rows):.0%} of the weight in {name}, and row "
-            f"{frame.index[0]} gets {weights.max():,.1f} times an equal share. Check these rows for wrong "
-            "labels."
+            f"The hardest {len(hardest) / len(rows):.0%} of rows get {shares[hardest].sum():.0%} of the "
+            f"weight in {name}, and row {frame.index[0]} gets {weights.max():,.1f} times what it started "
+            "with. Check these rows for wrong labels."
         ),
         method=(
             "Each round, AdaBoost raises the weight of the rows that it just got wrong, so outliers and "
             f"mistakes in the data rise to the top. Weights are means over {recorder.n_rounds:,} rounds of "
-            f"one fit on {len(rows):,} rows. Rows are counted from 0."
+            f"one fit on {len(rows):,} rows. A row's number is its position in the data, from 0."
         ),
         frame=frame,
         table=text.Table(
@@ -94,5 +90,5 @@ def _draw(history: pd.DataFrame, ax: plots.Axes) -> None:
     colors = plots.colors_of(history.columns, plots.CLASS_COLORS) | {"median row": plots.MUTED}
     lines = {row: ax.plot(history[row], color=colors[row], linewidth=1.4)[0] for row in history.columns}
     ax.locator_params(axis="x", integer=True)
-    plots.style(ax, "round", "weight (1 is an equal share)")
+    plots.style(ax, "round", "weight (1 at the start)")
     plots.legend(ax, lines)

@@ -30,11 +30,12 @@ def one_member(standings: Standings, names: list[str], index: int, max_depth: in
             break
     else:
         raise study.NotApplicable(f"There is no tree that can be drawn in {text.listing(names)}.")
-    root = _cut(whole, max_depth)
+    classes = standings.problem.classes
+    root = _cut(whole, max_depth, is_numeric=corrects_errors(fitted) or not len(classes))
     frame = pd.DataFrame(
         [
             (
-                " and ".join(node.condition for node in path[1:]) or "always",
+                "; ".join(node.condition for node in path[1:]) or "always",
                 path[-1].prediction,
                 path[-1].weight,
             )
@@ -49,7 +50,6 @@ def one_member(standings: Standings, names: list[str], index: int, max_depth: in
     finding = f"{which} has {text.count(n_leaves, 'leaf', 'leaves')}."
     if root.children:
         finding += f" It first asks whether {text.printable(root.children[0].condition, 160)}."
-    classes = standings.problem.classes
     meaning = "Each box on the right gives the prediction for the rows that reach it"
     if corrects_errors(fitted):
         toward = f" of class {text.quoted(classes[int(len(classes) == 2)])}" if len(classes) else ""
@@ -66,8 +66,10 @@ def one_member(standings: Standings, names: list[str], index: int, max_depth: in
     )
 
 
-def _cut(node: Node, depth: int) -> Node:
-    return attrs.evolve(node, children=tuple(_cut(child, depth - 1) for child in node.children if depth))
+def _cut(node: Node, depth: int, is_numeric: bool) -> Node:
+    children = tuple(_cut(child, depth - 1, is_numeric) for child in node.children if depth)
+    prediction = ", ".join(map(text.number, node.values)) if is_numeric else node.prediction
+    return attrs.evolve(node, children=children, prediction=prediction)
 
 
 def _paths(root: Node) -> Iterator[list[Node]]:

@@ -153,6 +153,7 @@ class Plane:
         plots.style(ax, text.printable(self.names[0], 30), text.printable(self.names[1], 30), grid=None)
         if not self.problem.classifies:
             bar = ax.figure.colorbar(image, ax=ax, location="bottom", aspect=35, pad=0.02, shrink=0.9)
+            bar.set_label("prediction, and the dots' targets", fontsize=plots.FONT_SIZE - 1)
             bar.ax.tick_params(labelsize=plots.FONT_SIZE - 1.5)
             bar.ax.locator_params(nbins=3)
         elif len(classes) <= len(plots.CLASS_COLORS):

@@ -21,7 +21,7 @@ class Answers:
     probabilities: np.ndarray | None = None  # A column for every class, even one absent from training.
     margins: np.ndarray | None = None  # `decision_function`, of a model that gives no probabilities.
 
-    def take(self, rows: np.ndarray) -> "Answers":
+    def take(self, rows: np.ndarray | slice) -> "Answers":
         probabilities = None if self.probabilities is None else self.probabilities[rows]
         return Answers(
             self.predictions[rows], probabilities, None if self.margins is None else self.margins[rows]

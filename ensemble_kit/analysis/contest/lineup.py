@@ -18,10 +18,15 @@ def default_models(task: str, n_estimators: int | None = None, n_jobs: int | Non
     """One tree and the four ensembles of trees, unfitted and unseeded, under `DEFAULT_NAMES`."""
     classifies = task == CLASSIFICATION
     tree = learners.DecisionTreeClassifier if classifies else learners.DecisionTreeRegressor
-    forest = ensembles.RandomForestClassifier if classifies else ensembles.RandomForestRegressor
     bagging, adaboost, boosting = _ensembles_of_any_learner(task)
     settings = _settings(n_estimators, n_jobs)
-    models = [tree(), *(ensemble(**settings) for ensemble in (bagging, forest, adaboost, boosting))]
+    # By default a regression forest tries every feature, and so is bagging again. Breiman advised a third.
+    forest = (
+        ensembles.RandomForestClassifier(**settings)
+        if classifies
+        else ensembles.RandomForestRegressor(max_features=0.33, **settings)
+    )
+    models = [tree(), bagging(**settings), forest, adaboost(**settings), boosting(**settings)]
     return dict(zip(DEFAULT_NAMES, models, strict=True))
 
 

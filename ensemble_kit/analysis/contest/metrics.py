@@ -43,6 +43,8 @@ class Metric:
         if not isinstance(self.scorer, str):
             model = fitted if hasattr(fitted, "__sklearn_tags__") else Replay(answers, problem.classes)
             return float(self.scorer(model, rows.X, rows.y, **weights))
+        if self.scorer == "r2" and len(rows) < 2:
+            return np.nan
         truth, labels = rows.y, problem.classes
         if problem.classifies:
             codes = problem.codes(rows.y)

@@ -43,14 +43,14 @@ class Rows:
 
     @property
     def names(self) -> list[str]:
-        names = column_names(self.X) or [f"x{position}" for position in range(self.X.shape[1])]
+        names = column_names(self.X) or [f"x[{position}]" for position in range(self.X.shape[1])]
         return [str(name) for name in names]
 
     @property
     def row_weights(self) -> np.ndarray:
         return np.ones(len(self)) if self.weights is None else self.weights
 
-    def take(self, rows: np.ndarray) -> "Rows":
+    def take(self, rows: np.ndarray | slice) -> "Rows":
         weights = None if self.weights is None else self.weights[rows]
         groups = None if self.groups is None else self.groups[rows]
         return Rows(take_rows(self.X, rows), self.y[rows], weights, groups)

@@ -20,6 +20,7 @@ from ensemble_kit.parallel import spread, uses_processes
 # The analyses reuse fitted models. Keeping every fold's would take memory for nothing on a large table.
 ENOUGH_HELD_OUT_ROWS = 2_000
 MAX_KEPT_FOLDS = 5
+REHEARSAL_ROWS = 200
 
 
 @attrs.frozen(eq=False)
@@ -95,6 +96,14 @@ def cross_validate(
 ) -> tuple[dict[str, list[FoldResult]], dict[str, str]]:
     cases = [(fold, metrics) for fold in range(len(problem.folds))]
     return run_cases("Comparing", _run_fold, models, problem, cases, n_jobs)
+
+
+def rehearse(models: dict[str, Any], problem: Problem) -> None:
+    """Loads compiled code on a few rows. With a single split, that would be timed as fitting."""
+    rows = problem.training_rows(0).sample(REHEARSAL_ROWS, problem.random(), problem.classifies)
+    for model in models.values():
+        with contextlib.suppress(ValueError):  # If it matters, the real fit will report it.
+            fit_copy(model, rows, problem.seed).predict(rows.X)
 
 
 def _run_fold(model: Any, problem: Problem, case: tuple[int, list[Metric]]) -> FoldResult:

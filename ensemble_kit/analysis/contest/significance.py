@@ -44,18 +44,28 @@ class Estimate:
         return self.p_value < 1 - CONFIDENCE
 
 
-def estimate(scores: np.ndarray, replicates: np.ndarray, problem: Problem) -> Estimate:
-    """`scores` has a value for each fold. `replicates` is the same, or the jackknife's for a single split."""
+def estimate(
+    scores: np.ndarray, replicates: np.ndarray, problem: Problem, counts_rows: bool = False
+) -> Estimate:
+    """`scores` has a value for each fold. `replicates` is the same, or the jackknife's for a single split.
+
+    With `counts_rows`, they are differences in accuracy.
+    """
     k = len(replicates)
     mean = float(np.mean(scores)) if len(scores) else np.nan
     if k < 2 or not np.isfinite(replicates).all():
         return Estimate(mean, np.nan, 1)
+    variance = np.var(replicates, ddof=1)
     if len(problem.folds) == 1:
         factor = (k - 1) ** 2 / k
     else:
         n_train, n_test = np.sum([(len(train), len(test)) for train, test in problem.folds], axis=0)
         factor = 1 / k + n_test / n_train
-    return Estimate(mean, float(np.sqrt(factor * np.var(replicates, ddof=1))), k - 1)
+        if counts_rows:
+            # One more row right in every fold has no spread, yet proves little. At least that share of rows
+            # tells the two models apart, which puts a binomial floor under the true variance.
+            variance = max(variance, abs(mean) * (1 - abs(mean)) * len(problem.folds) / n_test)
+    return Estimate(mean, float(np.sqrt(factor * variance)), k - 1)
 
 
 def jackknife_samples(problem: Problem) -> list[np.ndarray]:

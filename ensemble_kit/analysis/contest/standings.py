@@ -35,9 +35,12 @@ class Standings:
 
     @cached_property
     def ranking(self) -> list[str]:
-        """Best first. Ties keep the order given, and models that lack the metric come last."""
-        means = [self.metric.sign * self.estimate(name, self.metric.name).mean for name in self.finished]
-        return [self.finished[position] for position in np.argsort(-np.array(means), kind="stable")]
+        """Best first. Later metrics break ties, and models that lack a metric come last by it."""
+        losses = [
+            [-metric.sign * self.estimate(name, metric.name).mean for name in self.finished]
+            for metric in reversed(self.metrics)
+        ]
+        return [self.finished[position] for position in np.lexsort(losses)]
 
     @property
     def best(self) -> str:
@@ -57,7 +60,7 @@ class Standings:
         """How far the best model is ahead of this one, fold by fold."""
         best, other = self._samples(self.best, self.metric.name), self._samples(name, self.metric.name)
         scores, replicates = (self.metric.sign * (a - b) for a, b in zip(best, other, strict=True))
-        return estimate(scores, replicates, self.problem)
+        return estimate(scores, replicates, self.problem, counts_rows=self.metric.scorer == "accuracy")
 
     def _samples(self, name: str, metric: str) -> tuple[np.ndarray, np.ndarray]:
         defined = self.defined_folds(metric)

@@ -29,27 +29,35 @@ def tied_with_best(standings: Standings) -> list[str]:
 
 def headline(standings: Standings) -> str:
     """The finding, in one sentence."""
-    best, metric = standings.best, standings.metric.name
-    score = f"{metric} {_score(standings, best)}"
-    over_baseline = standings.lead_over(standings.baseline)
-    if over_baseline.mean <= 0 or over_baseline.p_value >= 1 - CONFIDENCE:
+    best, baseline = standings.best, standings.baseline
+    score = f"{standings.metric.name} {_score(standings, best)}"
+    leads = {name: standings.lead_over(name) for name in [*standings.ranking[1:], baseline]}
+    if leads[baseline].mean <= 0:
+        nothing = _score(standings, baseline)
         return (
-            f"No model clearly beats doing nothing: the best, {best}, has {score} "
-            f"against the baseline's {_score(standings, standings.baseline)}."
+            f"No model beats doing nothing: the best, {best}, has {score} against the baseline's {nothing}."
         )
-    rivals = [name for name in standings.ranking[1:] if not math.isnan(standings.lead_over(name).mean)]
-    if not rivals:
-        return f"{best} has {score}, against {_score(standings, standings.baseline)} for doing nothing."
-    opening = f"The best model is {best}, with {score}"
-    if math.isnan(standings.lead_over(rivals[0]).p_value):
-        return f"{opening}, but there are too few held-out rows to tell its lead from noise."
-    if tied := tied_with_best(standings):
-        p = f" ({text.p_value(standings.lead_over(tied[0]).p_value)})" if len(tied) == 1 else ""
-        return f"{opening}, but its lead over {text.listing(tied)} could be noise{p}."
-    p = text.p_value(standings.lead_over(rivals[0]).p_value)
-    return (
-        f"{opening}, and its lead over {rivals[0]} ({_score(standings, rivals[0])}) is more than noise ({p})."
-    )
+    opening = f"The best model is {best}, with {score}" if len(leads) > 1 else f"{best} has {score}"
+    scored = [name for name, lead in leads.items() if not math.isnan(lead.mean)]
+    if not scored:
+        return f"{opening}."
+    if math.isnan(leads[scored[0]].p_value):
+        return f"{opening}, but there are too few held-out rows to tell a lead from noise."
+
+    def lead_over(name: str, judgement: str) -> str:
+        rival = f"{'doing nothing' if name == baseline else name} ({_score(standings, name)})"
+        return f"its lead over {rival} {judgement} ({text.p_value(leads[name].p_value)})"
+
+    tied = tied_with_best(standings)
+    if baseline in scored and not leads[baseline].is_significant:
+        return f"{opening}, but even {lead_over(baseline, 'could be noise')}."
+    if not tied:
+        return f"{opening}, and {lead_over(scored[0], 'is more than noise')}."
+    if leads[tied[0]].mean == 0:
+        return f"{opening}, but {text.listing(tied)} {'does' if len(tied) == 1 else 'do'} about as well."
+    if len(tied) == 1:
+        return f"{opening}, but {lead_over(tied[0], 'could be noise')}."
+    return f"{opening}, but its lead over {text.listing(tied)} could be noise."
 
 
 def advice(standings: Standings) -> str | None:
@@ -73,7 +81,7 @@ def score_table(standings: Standings) -> text.Table:
         fit, predict, size = standings.costs(name).values()
         rows.append([*row, text.duration(fit), text.duration(predict), text.size(size)])
     header = ["model", *(metric.name for metric in standings.metrics), "fit", "predict", "size"]
-    return text.Table(header, rows, highlighted_row=0)
+    return text.Table(header, rows, highlighted_row=0, second_part=1 + len(standings.metrics))
 
 
 def with_margin(standings: Standings, score: Estimate, metric: str) -> str:

@@ -9,6 +9,7 @@ from ensemble_kit.analysis.display.terminal import Block
 from ensemble_kit.analysis.display.text import Table, printable
 
 PIXELS_PER_INCH = 100
+LONG_CELL = 19
 
 
 def element(tag: str, *content: str | Element | None, **attributes: str) -> Element:
@@ -26,6 +27,9 @@ def table(cells: Table) -> Element:
     def row(tag: str, texts: list[str], **attributes: str) -> Element:
         sides = ["left" if column < cells.n_text_columns else "right" for column in range(len(texts))]
         made = [element(tag, t, style=f"text-align:{side}") for t, side in zip(texts, sides, strict=True)]
+        for cell, words in zip(made, texts, strict=True):
+            if len(words) > LONG_CELL:
+                cell.set("class", "long")
         return element("tr", *made, **attributes)
 
     body = [

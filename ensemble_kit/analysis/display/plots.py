@@ -129,7 +129,11 @@ def as_svg(panel: Panel) -> bytes:
         figure = Figure(figsize=panel.inches, layout="constrained")
         _draw(panel, figure.add_subplot(), panel.title)
         figure.savefig(
-            output, format="svg", dpi=150, metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"])
+            output,
+            format="svg",
+            transparent=True,
+            dpi=150,
+            metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]),
         )
     return output.getvalue()
 

@@ -37,9 +37,11 @@ def _table_parts(table: Table, width: int) -> list[RenderableType]:
     """A table too wide for the terminal continues below, so that no number is ever cut short."""
     lines = [[printable(cell) for cell in line] for line in [table.header, *table.rows]]
     widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    is_too_wide = sum(widths) + GAP * (len(widths) - 1) > width
     groups = [[0]]
     for column in range(1, len(widths)):
-        if len(groups[-1]) > 1 and sum(widths[c] + GAP for c in groups[-1]) + widths[column] > width:
+        is_full = sum(widths[c] + GAP for c in groups[-1]) + widths[column] > width
+        if len(groups[-1]) > 1 and (is_full or (is_too_wide and column == table.second_part)):
             groups.append([0])
         groups[-1].append(column)
     parts: list[RenderableType] = []

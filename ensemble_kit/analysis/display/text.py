@@ -22,6 +22,7 @@ class Table:
     rows: list[list[str]]
     n_text_columns: int = 1
     highlighted_row: int | None = None
+    second_part: int | None = None  # The column at which to divide a table that is too wide.
 
 
 def printable(value: Any, max_length: int | None = None) -> str:
@@ -40,7 +41,7 @@ def number(value: float, like: float | None = None) -> str:
     size = abs(value if like is None else like)
     if size == 0 or not math.isfinite(size):
         return f"{value:g}"
-    if not 1e-4 <= size < 1e10:
+    if not 1e-4 <= size < 1e8:
         return f"{value:.2e}"
     magnitude = math.floor(math.log10(size))
     return f"{value:z,.{max(0, 3 - magnitude if magnitude >= 0 else 2 - magnitude)}f}"
@@ -64,8 +65,8 @@ def p_value(p: float) -> str:
 
 def duration(seconds: float) -> str:
     if seconds < 0.9995:
-        return f"{seconds * 1000:.0f} ms" if seconds >= 0.001 else "<1 ms"
-    return f"{seconds:.1f} s" if seconds < 100 else f"{seconds:,.0f} s"
+        return f"{seconds * 1000:.0f}ms" if seconds >= 0.001 else "<1ms"
+    return f"{seconds:.1f}s" if seconds < 100 else f"{seconds:,.0f}s"
 
 
 def size(n_bytes: float) -> str:
@@ -73,7 +74,7 @@ def size(n_bytes: float) -> str:
         return ABSENT
     power = min(3, int(math.log10(max(n_bytes, 1)) // 3))
     scaled = n_bytes / 1000**power
-    return f"{scaled:.{int(scaled < 9.95 and power > 0)}f} {['B', 'kB', 'MB', 'GB'][power]}"
+    return f"{scaled:.{int(scaled < 9.95 and power > 0)}f}{['B', 'kB', 'MB', 'GB'][power]}"
 
 
 def count(n: int, noun: str, plural: str | None = None) -> str:

@@ -15,6 +15,7 @@ from ensemble_kit.analysis.display import plots, text
 from ensemble_kit.analysis.display.progress import progress
 
 MAX_COLUMNS = 80
+N_SHUFFLES = 4
 N_SHOWN = 10
 
 
@@ -26,22 +27,23 @@ def measure(standings: Standings, name: str) -> pd.DataFrame:
     max_rows = study.MAX_TEST_ROWS if len(columns) <= 30 else study.MAX_TEST_ROWS // 2
     tests = [study.test_sample(problem, fold, max_rows) for fold in range(len(models))]
 
-    def score(fold: int, rows: Rows) -> float:
-        return metric.sign * metric.score(models[fold], answer(models[fold], rows.X, problem), rows, problem)
-
     folds = [fold for fold in range(len(models)) if np.isfinite(standings.scores(name, metric.name)[fold])]
     if not folds:
         raise study.NotApplicable(f"{name} has no {metric.name} on the folds whose models were kept.")
-    intact = {fold: score(fold, tests[fold]) for fold in folds}
-    n_shuffles = 5 if len(folds) == 1 else 3
+    # One call of predict serves every shuffle, because on few rows the call costs more than the rows do.
+    copies = {fold: tests[fold].take(np.tile(np.arange(len(tests[fold])), N_SHUFFLES)) for fold in folds}
 
-    def mean_loss(column: int) -> float:
-        return float(np.mean([intact[f] - score(f, tests[f].shuffle_column(column, random)) for f in folds]))
+    def scores(fold: int, rows: Rows) -> np.ndarray:
+        answers, size = answer(models[fold], rows.X, problem), len(tests[fold])
+        parts = [slice(start, start + size) for start in range(0, len(rows), size)]
+        return np.array([metric.score(models[fold], answers.take(p), rows.take(p), problem) for p in parts])
 
+    intact = {fold: scores(fold, tests[fold]) for fold in folds}
     losses = []
     with progress("Importances", len(columns)) as advance:
         for column in columns:
-            losses.append([mean_loss(column) for _ in range(n_shuffles)])
+            falls = [intact[f] - scores(f, copies[f].shuffle_column(column, random)) for f in folds]
+            losses.append(metric.sign * np.mean(falls, axis=0))
             advance()
     names = problem.data.names
     frame = pd.DataFrame(
