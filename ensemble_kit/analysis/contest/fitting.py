@@ -9,7 +9,7 @@ from sklearn.utils.metaestimators import available_if
 
 from ensemble_kit.analysis.contest.problem import Problem
 from ensemble_kit.analysis.contest.rows import Rows
-from ensemble_kit.core.adapter import _weight_argument
+from ensemble_kit.core.adapter import weight_argument
 from ensemble_kit.core.learner_settings import fresh_copy
 
 
@@ -49,7 +49,7 @@ class NumberedLabels(ClassifierMixin, BaseEstimator):
 
 def fit_copy(model: Any, rows: Rows, seed: int) -> Any:
     """A fitted copy of `model`. One that takes no weights learns from a weighted resample."""
-    keyword, is_required = _weight_argument(model)
+    keyword, is_required = weight_argument(model)
     if rows.weights is not None and not keyword:
         rows = _resample(rows, seed)
     weights = {keyword: rows.row_weights} if keyword and (is_required or rows.weights is not None) else {}
@@ -65,7 +65,7 @@ def fit_copy(model: Any, rows: Rows, seed: int) -> Any:
 
 
 def takes_weights(model: Any) -> bool:
-    return _weight_argument(model)[0] is not None
+    return weight_argument(model)[0] is not None
 
 
 def _resample(rows: Rows, seed: int) -> Rows:
