@@ -1,6 +1,6 @@
 """The `ensemble-kit` command: its flags and its exit codes. The work is done in `analysis.jobs`.
 
-The jobs are imported only when they run, so that `--help` and a mistyped flag answer at once.
+A job is imported only when it runs, so that no command waits for another's libraries.
 """
 
 import argparse

@@ -38,7 +38,7 @@ def compare_file(
     notes = note_lines(table.notes, only_warnings=as_json)
     if test_table is not None:
         notes += [] if as_json else [f"Read {count(len(test_table.lines), 'test row')} from {test}."]
-        notes += note_lines(test_table.notes, only_warnings=as_json)
+        notes += note_lines(test_table.notes, only_warnings=as_json, about=" on the test file")
     say(*(notes if as_json else [*training.description(), *notes, ""]), aside=as_json)
 
     comparison = compare(

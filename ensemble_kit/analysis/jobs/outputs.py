@@ -15,9 +15,9 @@ def say(*lines: str, aside: bool = False) -> None:
         print(printable(line), file=sys.stderr if aside else sys.stdout, flush=True)
 
 
-def note_lines(notes: Notes, only_warnings: bool = False) -> list[str]:
+def note_lines(notes: Notes, only_warnings: bool = False, about: str = "") -> list[str]:
     return [
-        f"{'Warning' if is_warning else 'Note'}: {message}"
+        f"{'Warning' if is_warning else 'Note'}{about}: {message}"
         for message, is_warning in notes.messages.items()
         if is_warning or not only_warnings
     ]

@@ -22,6 +22,10 @@ def predict_file(
 ) -> None:
     check_outputs([output], inputs=[model_file, file])
     model = load(model_file)
+    if not hasattr(model, "schema_"):
+        raise ValueError(
+            f"This {type(model).__name__} does not store its columns' types. Use it from Python."
+        )
     header = ["prediction"]
     if with_probabilities:
         if not hasattr(model, "predict_proba"):

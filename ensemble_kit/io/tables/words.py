@@ -62,7 +62,8 @@ def find_column(wanted: str | int, names: Sequence[str], purpose: str) -> str:
         if alike:
             return alike[0]
         if not re.fullmatch(r"-?\d+", wanted):
-            close = difflib.get_close_matches(wanted, names, n=1)
+            spelt = {loosely(name): name for name in names}
+            close = [spelt[match] for match in difflib.get_close_matches(loosely(wanted), spelt, n=1)]
             hint = f"Did you mean {quoted(close[0])}?" if close else f"The columns are {listed(names, 20)}."
             raise TableError(f"There is no column {quoted(wanted)} {purpose}. {hint}")
     if not -len(names) <= int(wanted) < len(names):
