@@ -1,0 +1,97 @@
+"""What `n_estimators="auto"` promises, whatever values it chooses."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_array_equal
+from sklearn.metrics import log_loss
+from sklearn.model_selection import GroupKFold, TimeSeriesSplit
+
+from ensemble_kit import DecisionTreeRegressor, GradientBoostingClassifier, GradientBoostingRegressor
+from tests.samples import classification, regression
+
+
+def test_clear_data_gets_more_rounds_than_noise():
+    X, y = regression(1000, noise=0.05)
+    clear, noise = (GradientBoostingRegressor(random_state=0).fit(X, target) for target in (y, y[::-1]))
+    assert clear.n_estimators_ == len(clear.estimators_) > 3 * noise.n_estimators_
+    assert clear.score(*regression(seed=1, noise=0.05)) > 0.97
+    assert clear.n_estimators == "auto"
+
+
+def test_the_final_model_has_learned_from_all_the_rows():
+    rounds = []
+    model = GradientBoostingRegressor(subsample=1.0, random_state=0, callback=rounds.append).fit(
+        *regression()
+    )
+    assert {estimator.describe().weight for estimator in model.estimators_} == {400}
+    assert [one.index for one in rounds] == list(range(model.n_estimators_))
+
+
+def test_given_settings_are_obeyed_exactly():
+    given = {"learning_rate": 0.27, "subsample": 0.5, "max_depth": 2, "min_samples_leaf": 30, "max_bins": 17}
+    model = GradientBoostingRegressor(**given, random_state=0).fit(*regression())
+    assert given.items() <= model.settings_.items()
+    assert set(model.history_["weight"]) == {0.27}
+    for estimator in model.estimators_:
+        assert (estimator.describe().weight, estimator.max_bins) == (200, 17)
+        assert estimator.get_depth() <= 2
+        assert estimator.member_.leaf_weights.min() >= 30
+
+
+def test_the_chosen_settings_give_the_same_model_again():
+    X, y = regression()
+    chosen = GradientBoostingRegressor(random_state=0).fit(X, y)
+    again = GradientBoostingRegressor(n_estimators=chosen.n_estimators_, random_state=0, **chosen.settings_)
+    assert "auto" not in chosen.settings_.values()
+    assert_array_equal(again.fit(X, y).predict(X), chosen.predict(X))
+
+
+@pytest.mark.parametrize("n_rows", [2, 4, 10, 30, 60])
+def test_a_tiny_table_still_gets_a_sensible_model(n_rows):
+    X = np.arange(n_rows)[:, None]
+    y = X[:, 0] >= n_rows / 2
+    assert GradientBoostingClassifier(random_state=0).fit(X, y).score(X, y) >= 0.95
+    assert GradientBoostingRegressor(random_state=0).fit(X, X[:, 0]).score(X, X[:, 0]) > 0.7
+
+
+def test_a_class_of_one_row_still_gets_a_sensible_model():
+    (X, y), (X_new, y_new) = classification(), classification(seed=1)
+    y[0] = "z"
+    model = GradientBoostingClassifier(random_state=0).fit(X, y)
+    assert list(model.classes_) == ["a", "b", "z"]
+    assert log_loss(y_new, model.predict_proba(X_new), labels=model.classes_) < 0.3
+
+
+def test_category_statistics_do_not_see_the_rows_that_validate_them():
+    random, model, scores = np.random.default_rng(0), GradientBoostingRegressor(random_state=0), []
+    for _ in range(5):  # Now and then the validation rows favour more rounds by chance.
+        X, y = pd.DataFrame({"code": random.integers(700, size=4000).astype(str)}), random.normal(size=4000)
+        scores.append(model.fit(X[:2000], y[:2000]).score(X[2000:], y[2000:]))
+    assert np.mean(scores) > -0.02
+
+
+def test_given_validation_rows_decide_the_rounds():
+    (X, y), (X_val, y_val) = regression(), regression(seed=1)
+    alike, opposite = (
+        GradientBoostingRegressor(random_state=0).fit(X, y, X_val=X_val, y_val=sign * y_val)
+        for sign in (1, -1)
+    )
+    assert opposite.n_estimators_ <= 2 < 20 < alike.n_estimators_
+
+
+@pytest.mark.parametrize(
+    ("cv", "is_grouped"), [(None, True), (GroupKFold(4), True), (TimeSeriesSplit(3), False)]
+)
+def test_groups_or_a_splitter_keep_copies_of_a_row_out_of_validation(cv, is_grouped):
+    random, groups = np.random.default_rng(0), np.arange(1200) // 6
+    X, y = random.normal(size=(200, 4))[groups], random.normal(size=200)[groups]
+    fooled = GradientBoostingRegressor(learning_rate=0.3, random_state=0).fit(X, y)
+    honest = GradientBoostingRegressor(learning_rate=0.3, cv=cv, random_state=0)
+    assert 5 * honest.fit(X, y, groups=groups if is_grouped else None).n_estimators_ < fooled.n_estimators_
+
+
+def test_the_rounds_are_chosen_for_any_learner():
+    model = GradientBoostingRegressor(DecisionTreeRegressor(max_depth=2), random_state=0).fit(*regression())
+    assert model.score(*regression(seed=1)) > 0.88
+    assert {estimator.get_depth() for estimator in model.estimators_} == {2}
