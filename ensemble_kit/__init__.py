@@ -32,6 +32,7 @@ from ensemble_kit.protocols import WeakLearner
 
 if TYPE_CHECKING:
     from ensemble_kit.analysis.comparison import Comparison, compare
+    from ensemble_kit.analysis.dependence import partial_dependence
     from ensemble_kit.io.model_file import load, save
     from ensemble_kit.io.onnx_export import to_onnx
     from ensemble_kit.io.tables import read_table
@@ -65,6 +66,7 @@ __all__ = [
     "compare",
     "load",
     "losses",
+    "partial_dependence",
     "read_table",
     "save",
     "to_onnx",
@@ -75,6 +77,7 @@ _LAZY = {
     "Comparison": "analysis.comparison",
     "compare": "analysis.comparison",
     "load": "io.model_file",
+    "partial_dependence": "analysis.dependence",
     "read_table": "io.tables",
     "save": "io.model_file",
     "to_onnx": "io.onnx_export",

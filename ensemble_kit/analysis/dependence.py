@@ -1,0 +1,69 @@
+"""Partial dependence (Friedman, 2001) on columns of any type."""
+
+import itertools
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+from sklearn.utils import Bunch
+
+from ensemble_kit.core.settings import integer
+from ensemble_kit.data.containers import take_columns, take_rows
+from ensemble_kit.data.dataset import Data
+from ensemble_kit.data.rearranging import with_column_from
+from ensemble_kit.data.validation import checked_weights
+
+
+def partial_dependence(
+    model: Any, X: Any, features: Any, *, grid_resolution: int = 100, sample_weight: Any = None
+) -> Bunch:
+    """The mean prediction when every row of `X` is given the same value of a feature, for a grid of values.
+
+    `features` is a name or a position in training order, or a list of them. A grid holds values that `X` has:
+    all of them or, beyond `grid_resolution`, evenly spaced quantiles or the most common categories.
+
+    As in scikit-learn, the result has `grid_values`, an array for each feature, and `average`, with an axis
+    for the outputs and one for each feature. For two classes the one output is the second's probability.
+    """
+    if not hasattr(model, "read"):
+        raise TypeError(f"partial_dependence takes a model of ensemble_kit, not a {type(model).__name__}.")
+    if not integer(2).accepts(grid_resolution):
+        raise ValueError(f"grid_resolution must be {integer(2).description}, not {grid_resolution!r}.")
+    data = model.read(X)
+    weights = checked_weights(sample_weight, len(data))
+    data, weights = data.take(np.flatnonzero(weights)), weights[weights > 0]
+    positions = data.schema.locate(features, "features")
+    if not positions or len(set(positions)) < len(positions):
+        raise ValueError(f"features must name at least one column, and each once, not {features!r}.")
+    grids = [_grid_rows(data, position, grid_resolution) for position in positions]
+    predict = model.predict_proba if is_classifier(model) else model.predict
+    averages = []
+    for rows in itertools.product(*grids):
+        table = data.X
+        for position, row in zip(positions, rows, strict=True):
+            table = with_column_from(table, position, np.full(len(data), row))
+        averages.append(np.average(predict(table).reshape(len(data), -1), axis=0, weights=weights))
+    average = np.transpose(averages).reshape(-1, *map(len, grids))
+    return Bunch(
+        average=average[1:] if is_classifier(model) and len(average) == 2 else average,
+        grid_values=[_values(data, position, rows) for position, rows in zip(positions, grids, strict=True)],
+    )
+
+
+def _grid_rows(data: Data, position: int, size: int) -> np.ndarray:
+    """A row for each value of the grid, in the values' order."""
+    column, numbers = data.schema.columns[position], data.column(position)
+    present = np.flatnonzero(~np.isnan(numbers))
+    if not len(present):
+        raise ValueError(f"Column {column.name!r} holds no value that the model knows.")
+    _, first, counts = np.unique(numbers[present], return_index=True, return_counts=True)
+    if len(first) <= size:
+        return present[first]
+    if column.kind == "category":
+        return present[first[np.sort(np.argsort(-counts, kind="stable")[:size])]]
+    return present[first[np.unique(np.searchsorted(counts.cumsum(), np.linspace(1, len(present), size)))]]
+
+
+def _values(data: Data, position: int, rows: np.ndarray) -> np.ndarray:
+    values = take_columns(take_rows(data.X, rows), [position])
+    return (values.toarray() if data.is_sparse else np.asarray(values))[:, 0]

@@ -1,0 +1,107 @@
+"""`to_onnx`: a sum or mean of built-in trees as an ONNX graph. docs/onnx.md lists its inputs and outputs."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+
+try:
+    import onnx
+except ImportError as error:
+    raise ImportError('to_onnx needs the onnx package: pip install "ensemble_kit[onnx]".') from error
+
+from ensemble_kit import losses
+from ensemble_kit.core.tree_sum import NotASumOfTrees, TreeSum
+from ensemble_kit.ensembles import AdaBoostClassifier
+from ensemble_kit.io.exporting.graph import Graph, NotExportable
+from ensemble_kit.io.exporting.inputs import Inputs
+from ensemble_kit.io.exporting.trees import add_trees
+
+
+def to_onnx(model: Any) -> onnx.ModelProto:
+    """A graph that gives a regressor's `prediction`, or a classifier's `label` and `probabilities`.
+
+    A model that was fitted on an array takes one input, `X`. One fitted on a data frame takes an (n, 1) input
+    for each column. Numbers are doubles, and text is strings. Anything else raises a `ValueError` that names it.
+    """
+    if hasattr(model, "__sklearn_tags__"):
+        check_is_fitted(model)
+    graph = Graph()
+    try:
+        total = TreeSum(model)
+        scores, n_scores = _scores(graph, Inputs(graph, model.schema_), total), len(total.constant)
+        if hasattr(model, "classes_"):
+            probabilities, labels = _probabilities(graph, model, scores, n_scores), _labels(model.classes_)
+            top = graph.apply("ArgMax", probabilities, axis=1, keepdims=0)
+            graph.output("label", graph.apply("Gather", labels, top), labels.dtype)
+            graph.output("probabilities", probabilities, float, [len(labels)])
+        elif n_scores > 1:
+            graph.output("prediction", scores, float, [n_scores])
+        else:
+            values = _inverse_link(graph, getattr(model, "loss_", None), scores)
+            graph.output("prediction", graph.apply("Squeeze", values, [1]), float)
+    except (NotASumOfTrees, NotExportable) as error:
+        raise NotExportable(f"Cannot export this {type(model).__name__} to ONNX: {error}.") from None
+    return graph.finish(type(model).__name__)
+
+
+def _scores(graph: Graph, inputs: Inputs, total: TreeSum) -> str:
+    terms = [add_trees(graph, inputs, part, len(total.constant)) for part in total.parts if part.terms]
+    for part in total.parts:
+        for offset, weight in part.offsets:
+            values = inputs.numbers(int(part.features[offset.columns[0]]))
+            terms.append(
+                graph.apply("Mul", values if offset.exposure is None else graph.apply("Log", values), weight)
+            )
+    if not terms:  # No tree has a split, but there must still be a result for each row.
+        terms = [graph.apply("Expand", 0.0, graph.apply("Shape", inputs.column(0)))]
+    scores: Any = total.constant
+    for term in terms:
+        scores = graph.apply("Add", term, scores)
+    return graph.apply("Div", scores, total.divisor)
+
+
+def _probabilities(graph: Graph, model: Any, scores: str, n_scores: int) -> str:
+    if isinstance(model, AdaBoostClassifier):
+        return graph.apply("Softmax", graph.apply("Mul", scores, 2 / max(n_scores - 1, 1)), axis=1)
+    if not hasattr(model, "loss_"):
+        return scores
+    if len(model.classes_) == 1:
+        return graph.apply("Softmax", scores, axis=1)
+    default = losses.Softmax() if n_scores > 1 else losses.LogLoss()
+    shares = _inverse_link(graph, model.loss_ if hasattr(model.loss_, "inverse_link") else default, scores)
+    return shares if n_scores > 1 else graph.apply("Concat", graph.apply("Sub", 1.0, shares), shares, axis=1)
+
+
+def _inverse_link(graph: Graph, loss: Any, scores: str) -> str:
+    if not hasattr(loss, "inverse_link"):
+        return scores
+    function = getattr(loss.inverse_link, "__func__", None)
+    if function is losses.Tweedie.inverse_link:
+        return graph.apply("Exp", scores)
+    if function is losses.Softmax.inverse_link:
+        return graph.apply("Softmax", scores, axis=1)
+    if function not in (losses.LogLoss.inverse_link, losses.Exponential.inverse_link):
+        raise NotExportable(f"its loss, {type(loss).__name__}, has an inverse_link of its own")
+    # Not `Sigmoid`, which runtimes approximate too roughly for small probabilities.
+    odds = graph.apply(
+        "Exp", graph.apply("Mul", scores, -1.0 if function is losses.LogLoss.inverse_link else -2.0)
+    )
+    return graph.apply("Div", 1.0, graph.apply("Add", odds, 1.0))
+
+
+def _labels(classes: np.ndarray) -> np.ndarray:
+    """Numbers and booleans as they are, and any other labels as text."""
+    labels = classes.tolist()
+    if (
+        len(set(map(type, labels))) == 1
+        and type(labels[0]) in (bool, int, float)
+        and classes.dtype.kind not in "mM"
+    ):
+        plain = np.array(labels)
+        if plain.dtype.kind in "biuf" and plain.tolist() == labels:
+            return plain
+    text = np.array(list(map(str, classes)), dtype=object)
+    if len(set(text)) < len(text):
+        raise NotExportable("its labels cannot be told apart as text")
+    return text
