@@ -2,12 +2,16 @@
 
 import copy
 import inspect
+import itertools
+from concurrent.futures import CancelledError
 from typing import Any
 
 import attrs
 import numpy as np
 import sklearn
 
+from ensemble_kit.core.aggregation import LearnerError
+from ensemble_kit.core.estimator import Estimator
 from ensemble_kit.core.learner_settings import fresh_copy, seed_names, settings_of, with_settings
 from ensemble_kit.core.members import MemberView
 from ensemble_kit.core.sampling import by_weight
@@ -19,7 +23,7 @@ from ensemble_kit.protocols import FastLearner, Task
 
 
 def as_fast(learner: Any) -> FastLearner:
-    """The learner itself if it has `prepare`, unless a subclass has since replaced how it fits or predicts."""
+    """The learner itself if it has `prepare`, unless a subclass has replaced how it fits or predicts."""
     for cls in type(learner).__mro__:
         if "prepare" in vars(cls):
             return learner
@@ -37,7 +41,7 @@ class Adapter:
         seeds = seed_names(self.learner)
         if self.keeps_seed:
             seeds = [name for name in seeds if settings_of(self.learner).get(name) is None]
-        return AdaptedTrainer(self.learner, data, seeds, *_weight_argument(self.learner))
+        return AdaptedTrainer(self.learner, data, seeds, *weight_argument(self.learner))
 
     def wrap(self, member: "AdaptedMember", schema: Schema, classes: Any) -> Any:
         """The user's own fitted learner, if it can predict from the user's `X` as it is."""
@@ -51,11 +55,11 @@ def adapt_fitted(model: Any, data: Data) -> "AdaptedMember":
     return AdaptedMember(copy.deepcopy(model), None, data.classes, n_outputs, seen=np.arange(n_outputs))
 
 
-def _weight_argument(learner: Any) -> tuple[str | None, bool]:
+def weight_argument(learner: Any) -> tuple[str | None, bool]:
     """The keyword under which `fit` takes weights, and whether it must be given."""
     if hasattr(learner, "steps") and not sklearn.get_config()["enable_metadata_routing"]:
         step, last = learner.steps[-1]
-        name, is_required = _weight_argument(last)
+        name, is_required = weight_argument(last)
         return name and f"{step}__{name}", is_required
     parameter = inspect.signature(learner.fit).parameters.get("sample_weight")
     return (parameter.name, parameter.default is parameter.empty) if parameter else (None, False)
@@ -80,6 +84,8 @@ class AdaptedTrainer:
         learner = fresh_copy(self.learner)
         if self.seed_names:
             learner = with_settings(learner, dict.fromkeys(self.seed_names, task.seed % 2**31))
+        if isinstance(learner, Estimator):
+            _pass_on_categories(learner, data.schema, task.features)
         member = AdaptedMember(learner, task.features, classes, task.weighted_targets.shape[1], task.votes)
         if classes is not None and y.min() == y.max():  # Many learners refuse a draw with one class.
             member = attrs.evolve(member, constant=int(y[0]))
@@ -114,6 +120,17 @@ class AdaptedTrainer:
                 drawn, np.random.default_rng([task.seed, 1]), None if counts is None else counts.sum()
             )
         return None if counts is None else np.repeat(np.arange(len(counts)), counts), None
+
+
+def _pass_on_categories(learner: Any, schema: Schema, features: np.ndarray | None) -> None:
+    """Tell one of our own estimators which of its columns the ensemble holds to be categories."""
+    if all(column.kind != "category" for column in schema.columns):
+        return
+    is_category = np.array([column.kind == "category" for column in schema.columns])
+    is_category[schema.marked(learner.categorical_features)] = True
+    learner.categorical_features = np.flatnonzero(
+        is_category if features is None else is_category[features]
+    ).tolist()
 
 
 @attrs.frozen(eq=False)
@@ -158,11 +175,16 @@ class AdaptedMember:
 
     def _numbers(self, data: Data, method: str, X: Any, width: int) -> np.ndarray:
         values = _explained(data, getattr(self.learner, method), X)
-        values = self._shaped(values, method, (len(data), width)).astype(float, copy=False)
+        values = self._shaped(values, method, (len(data), width))
+        try:
+            values = values.astype(float)  # A copy: the learner may hand out one buffer every time.
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"{type(self.learner).__name__}.{method} must return numbers: {error}") from None
         if not np.isfinite(values).all():
             row = np.argwhere(~np.isfinite(values))[0, 0]
             raise ValueError(
                 f"{type(self.learner).__name__}.{method} returned NaN or infinity for row {row}."
+                + _advice(self.learner, data)
             )
         return values
 
@@ -190,12 +212,23 @@ def _explained(data: Data, method: Any, *arguments: Any, **keywords: Any) -> Any
     """Call a learner's method, and suggest the likely cure if it fails on text or missing values."""
     try:
         return method(*arguments, **keywords)
-    except (ValueError, TypeError) as error:
-        text = [column.name for column in data.schema.columns if column.kind != "number"]
-        if "Encoded(" in str(error) or not (text or "nan" in str(error).lower() or "NAType" in str(error)):
+    except (CancelledError, MemoryError):
+        raise
+    except Exception as error:
+        advice = _advice(getattr(method, "__self__", method), data)
+        if not advice:
             raise
-        cause = f"columns that are not numbers, such as {text[0]!r}" if text else "missing values"
-        name = type(getattr(method, "__self__", method)).__name__
-        raise ValueError(
-            f"{error}\nX has {cause}. If {name} needs plain numbers, use Encoded({name}(...))."
-        ) from error
+        raise LearnerError(f"{error}{advice}") from error
+
+
+def _advice(learner: Any, data: Data) -> str:
+    if isinstance(learner, Estimator):  # Ours take any table.
+        return ""
+    found = [f"Column {c.name!r} does not hold numbers" for c in data.schema.columns if c.kind != "number"]
+    gaps = (
+        f"Column {name!r} has missing or infinite values"
+        for feature, name in enumerate(data.schema.names)
+        if not np.isfinite(data.entries(feature)[1]).all()
+    )
+    cause, name = next(itertools.chain(found, gaps), None), type(learner).__name__
+    return f"\n{cause}. If {name} needs plain numbers, use Encoded({name}(...))." if cause else ""

@@ -1,18 +1,37 @@
 """The fitted members, and the ways to combine what they say about some rows."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import CancelledError
 from typing import Any
 
 import attrs
 import numpy as np
+import sklearn
 
 from ensemble_kit.data.dataset import Data
 from ensemble_kit.machine.compiling import kernel
 from ensemble_kit.parallel import each, n_threads
 
 
-class LearnerError(ValueError, RuntimeError):
-    """A learner failed, or returned something that cannot be used."""
+class LearnerError(ValueError, TypeError, RuntimeError):
+    """A learner failed, or returned something that cannot be used. Its own error is the `__cause__`.
+
+    It has several bases, so that code which catches the learner's usual errors catches this too.
+    """
+
+
+@attrs.frozen(eq=False)
+class Configured:
+    """A function that keeps the caller's `sklearn.set_config` on other threads, each of which has its own."""
+
+    function: Callable[..., Any]
+    config: dict[str, Any] = attrs.field(factory=sklearn.get_config)
+
+    def __call__(self, *arguments: Any) -> Any:
+        if sklearn.get_config() == self.config:
+            return self.function(*arguments)
+        with sklearn.config_context(**self.config):
+            return self.function(*arguments)
 
 
 @attrs.define(eq=False, slots=False)
@@ -23,7 +42,7 @@ class Committee:
     weights: np.ndarray
 
     def packed(self, votes: bool = False, abreast: bool = False) -> Any:
-        """One fast member for the weighted sum, or for all side by side; or None if the members cannot be packed."""
+        """One fast member for the weighted sum, or for all side by side; None if they cannot be packed."""
         packs = vars(self).setdefault("_packs", {})
         if (votes, abreast) not in packs:
             first = self.members[0]
@@ -60,9 +79,8 @@ class Ballot:
     def mean(self, votes: bool = False) -> np.ndarray:
         """(n, k) the weighted mean of the outputs, or the share of the votes."""
         total = self._add_up(votes)
-        total /= (
-            self.weights.cumsum()[-1] or 1.0
-        )  # Added in the same order, so a unanimous vote is exactly 1.
+        # The weights are added in the same order as the outputs, so a unanimous vote is exactly 1.
+        total /= self.weights.cumsum()[-1] or 1.0
         return total
 
     def side_by_side(self) -> np.ndarray:
@@ -70,7 +88,7 @@ class Ballot:
         if self._running is None and (pack := self.committee.packed(abreast=True)):
             return pack.output(self.data)
         found = [] if self._running is None else self._running.setdefault("outputs", [])
-        found += self._outputs(len(found))
+        found.extend(self._outputs(len(found)))
         return np.hstack(found[: self.size])
 
     def stages(self) -> Iterator["Ballot"]:
@@ -90,17 +108,20 @@ class Ballot:
 
     def _outputs(self, first: int) -> Iterator[np.ndarray]:
         step = 4 * n_threads()  # Only so many outputs are held at once.
+        is_heavy = len(self.data) > 100
+        output = Configured(self._output) if is_heavy else self._output
         for start in range(first, self.size, step):
-            yield from each(
-                self._output, range(start, min(start + step, self.size)), heavy=len(self.data) > 100
-            )
+            yield from each(output, range(start, min(start + step, self.size)), heavy=is_heavy)
 
     def _output(self, position: int) -> np.ndarray:
         member = self.committee.members[position]
         try:
             return member.output(self.data)
-        except ValueError as error:
-            raise LearnerError(f"The member of round {position + 1} could not predict: {error}") from error
+        except (CancelledError, MemoryError):
+            raise
+        except Exception as error:
+            name = type(getattr(member, "learner", member)).__name__
+            raise LearnerError(f"{name} of round {position + 1} could not predict: {error}") from error
 
 
 def top_class(scores: np.ndarray) -> np.ndarray:

@@ -11,6 +11,7 @@ from sklearn.utils import get_tags
 from ensemble_kit.core.adapter import as_fast
 from ensemble_kit.core.aggregation import Ballot, Committee
 from ensemble_kit.core.estimator import Estimator, estimator_class
+from ensemble_kit.core.explaining import Explainable
 from ensemble_kit.core.learner_settings import fresh_copy, kind_of
 from ensemble_kit.core.loops import independent_steps, sequential_steps
 from ensemble_kit.core.members import as_estimator
@@ -37,7 +38,7 @@ from ensemble_kit.protocols import Member, Task
 
 
 @estimator_class
-class Ensemble(Estimator):
+class Ensemble(Explainable, Estimator):
     """The base of every ensemble. A subclass adds `Classifier` or `Regressor`, and answers three questions.
 
     - What does each member learn from? `next_task`.
@@ -101,7 +102,7 @@ class Ensemble(Estimator):
         """For independent members: work to do on the member's thread. `vote` and `update` get the result."""
 
     def vote(self, run: Run, output: Any) -> float | None:
-        """The member's weight. In a sequence, `output` is for the training rows, and None asks for another."""
+        """The member's weight. In a sequence, `output` is for the training rows, and None tries again."""
         return 1.0
 
     def update(self, run: Run, output: Any, weight: float) -> None:
@@ -157,10 +158,10 @@ class Ensemble(Estimator):
         with (
             contextlib.closing(steps),
             progress_bar(type(self).__name__, run.n_rounds, bool(self.verbose)) as show,
-        ):  # type: ignore[type-var]
+        ):
             for member, weight, output in steps:
                 index, going_in = len(run.members), run.sample_weight
-                if self.callback and going_in is not None:
+                if self.callback is not None and going_in is not None:
                     going_in = going_in / going_in.sum()
                 run.members.append(member)
                 run.weights.append(weight)
@@ -168,7 +169,11 @@ class Ensemble(Estimator):
                 self.update(run, output, weight)
                 run.history.append(run.metrics)
                 show(run.metrics)
-                if self.callback and index >= n_kept and self.callback(self._round(run, going_in)):
+                if (
+                    self.callback is not None
+                    and index >= n_kept
+                    and self.callback(self._round(run, going_in))
+                ):
                     break
                 if run.finished and index + 1 >= n_kept:
                     break
@@ -194,8 +199,8 @@ class Ensemble(Estimator):
         if kind_of(learner) == {"classifier": "regressor", "regressor": "classifier"}[needed]:
             reason = "its members learn a gradient, so it" if self.learns_gradients else "it"
             raise ValueError(
-                f"{type(self).__name__} was given {type(learner).__name__}, a {kind_of(learner)}, but {reason} "
-                f"needs a {needed}, such as DecisionTree{needed.title()}."
+                f"{type(self).__name__} was given {type(learner).__name__}, a {kind_of(learner)}, but "
+                f"{reason} needs a {needed}, such as DecisionTree{needed.title()}."
                 + " To boost a classifier, use AdaBoostClassifier."
                 * self.learns_gradients
             )

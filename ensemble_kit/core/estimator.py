@@ -18,7 +18,7 @@ from ensemble_kit.data.schema import Schema
 Class = TypeVar("Class", bound=type)
 
 
-@dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(setting, fitted, attrs.field))
+@dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(setting, attrs.field))
 def estimator_class(cls: Class) -> Class:
     """Make a class's annotated attributes its keyword-only settings."""
     # With slots, pickle would drop the fitted state; with eq, a fitted model would equal an unfitted one.

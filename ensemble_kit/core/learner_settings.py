@@ -1,9 +1,10 @@
-"""Reads, changes and copies a learner, be it a scikit-learn estimator, a dataclass, attrs or a plain class."""
+"""Reads, changes and copies a learner: a scikit-learn estimator, a dataclass, attrs or a plain class."""
 
 import copy
 import inspect
 from typing import Any
 
+import numpy as np
 from sklearn.base import clone
 from sklearn.utils import get_tags
 
@@ -41,16 +42,36 @@ def with_settings(learner: Any, changes: dict[str, Any]) -> Any:
         return learner
     changes = resolve_changes(learner, settings_of(learner), changes)
     arguments = _constructor_arguments(learner)
-    if set(changes) <= set(arguments) and all(hasattr(learner, name) for name in arguments):
-        # Through the constructor, which may work out other attributes from these, or be frozen.
-        changed = type(learner)(**{name: getattr(learner, name) for name in arguments} | changes)
-        for name in getattr(learner, "__dict__", {}).keys() - getattr(changed, "__dict__", {}).keys():
-            object.__setattr__(changed, name, getattr(learner, name))
-        return changed
-    changed = copy.copy(learner)
+    through_constructor = {name: changes[name] for name in arguments if name in changes}
+    if through_constructor and all(hasattr(learner, name) for name in arguments):
+        changed = _constructed_again(learner, arguments, through_constructor)
+        changes = {name: value for name, value in changes.items() if name not in arguments}
+    else:
+        changed = copy.copy(learner)
     for name, value in changes.items():
-        object.__setattr__(changed, name, value)
+        object.__setattr__(changed, name, value)  # It may be frozen.
     return changed
+
+
+def _constructed_again(learner: Any, arguments: list[str], changes: dict[str, Any]) -> Any:
+    """A copy in which whatever the constructor works out from the changed arguments is new.
+
+    The rest stays as the learner has it, which may not be what the constructor would give.
+    """
+    current = {name: getattr(learner, name) for name in arguments}
+    unchanged, changed = type(learner)(**current), type(learner)(**current | changes)
+    for name in {*arguments, *getattr(learner, "__dict__", ())} - changes.keys():
+        is_stored = not isinstance(getattr(type(learner), name, None), property)
+        if is_stored and _are_equal(getattr(unchanged, name, None), getattr(changed, name, None)):
+            object.__setattr__(changed, name, getattr(learner, name))
+    return changed
+
+
+def _are_equal(first: Any, second: Any) -> bool:
+    try:
+        return first is second or bool(np.all(first == second))
+    except ValueError:  # Arrays of different shapes, or inside a list.
+        return False
 
 
 def resolve_changes(owner: Any, current: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
@@ -90,7 +111,7 @@ def seed_names(learner: Any) -> list[str]:
 
 
 def kind_of(learner: Any) -> str | None:
-    """ "classifier" or "regressor", if the learner says which it is."""
+    """Whether the learner says that it is a "classifier" or a "regressor", if it does."""
     try:
         return get_tags(learner).estimator_type
     except AttributeError:

@@ -2,13 +2,13 @@
 
 import contextlib
 import itertools
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from concurrent.futures import CancelledError
 from typing import Any
 
 import numpy as np
 
-from ensemble_kit.core.aggregation import LearnerError
+from ensemble_kit.core.aggregation import Configured, LearnerError
 from ensemble_kit.core.run import Run, Turn
 from ensemble_kit.parallel import check_cancelled, spread, uses_processes
 
@@ -18,7 +18,7 @@ _MAX_ATTEMPTS = 10
 Step = tuple[Any, float, Any]
 
 
-def independent_steps(ensemble: Any, run: Run) -> Iterator[Step]:
+def independent_steps(ensemble: Any, run: Run) -> Generator[Step, None, None]:
     turns = [Turn(ensemble.seed_, index) for index in range(run.n_rounds)]
     earlier = list(zip(ensemble.committee_.members, ensemble.committee_.weights, strict=True))
     for turn, (member, weight) in zip(turns, earlier, strict=False):
@@ -26,9 +26,8 @@ def independent_steps(ensemble: Any, run: Run) -> Iterator[Step]:
     if run.learner is not None and not uses_processes():
         run.trainer  # noqa: B018 - prepared once, before the threads ask for it
     shared = (_without_members(ensemble), run)
-    with contextlib.closing(
-        spread(_fit_independently, shared, turns[len(earlier) :], ensemble.n_jobs)
-    ) as results:
+    results: Any = spread(Configured(_fit_independently), shared, turns[len(earlier) :], ensemble.n_jobs)
+    with contextlib.closing(results):
         for member, output in results:
             yield member, ensemble.vote(run, output), output
 
@@ -47,7 +46,7 @@ def _fit_independently(shared: tuple[Any, Run], turn: Turn) -> tuple[Any, Any]:
         return member, ensemble.hold_out(run, turn, member)
 
 
-def sequential_steps(ensemble: Any, run: Run) -> Iterator[Step]:
+def sequential_steps(ensemble: Any, run: Run) -> Generator[Step, None, None]:
     out = np.empty((len(run.data), run.n_outputs), order="F")
     trainer = run.trainer
     for member, weight in zip(ensemble.committee_.members, ensemble.committee_.weights, strict=True):
@@ -59,7 +58,7 @@ def sequential_steps(ensemble: Any, run: Run) -> Iterator[Step]:
                 some[:] = part.output(run.data)
         yield member, weight, out
     for index in range(len(run.members), run.n_rounds):
-        rejected = None
+        rejected: Any = None
         for attempt in itertools.count():
             check_cancelled()
             turn = Turn(ensemble.seed_, index, attempt)
@@ -71,7 +70,7 @@ def sequential_steps(ensemble: Any, run: Run) -> Iterator[Step]:
             if weight is not None:
                 break
             # A random member may do better on another try; one that repeats itself will not.
-            if attempt + 1 == _MAX_ATTEMPTS or (attempt > 1 and np.array_equal(out, rejected)):  # type: ignore[arg-type]
+            if attempt + 1 == _MAX_ATTEMPTS or (attempt > 1 and np.array_equal(out, rejected)):
                 return
             rejected = out.copy()
         yield member, weight, out

@@ -21,7 +21,7 @@ class Abreast:
         return np.hstack([part.output(data) for part in self.parts])
 
     def importances(self, n_features: int) -> np.ndarray:
-        return sum(part.importances(n_features) for part in self.parts)
+        return np.sum([part.importances(n_features) for part in self.parts], axis=0)
 
     @property
     def pack(self) -> Any:

@@ -79,6 +79,9 @@ class NamedEnsemble(Ensemble):
     def start(self, run: Run) -> None:
         run.n_rounds = len(self.names_)
 
+    def finish(self, run: Run) -> None:
+        self.names_ = self.names_[: len(run.members)]  # A callback may have ended the fit early.
+
     def learner_name(self, index: int) -> str:
         return f"{self.names_[index]!r} ({type(self._named()[self.names_[index]]).__name__})"
 
@@ -98,9 +101,8 @@ class NamedEnsemble(Ensemble):
 
     @property
     def named_estimators_(self) -> Bunch:
-        return (
-            Bunch(**dict(zip(self.names_, self.estimators_, strict=False))) if self.estimators_ else Bunch()
-        )
+        self._check_fitted()
+        return Bunch(**dict(zip(self.names_, self.estimators_, strict=True)))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -9,14 +9,16 @@ from ensemble_kit.core.aggregation import one_hot, top_class
 from ensemble_kit.core.descent import flat
 from ensemble_kit.core.ensemble import Ensemble
 from ensemble_kit.core.estimator import estimator_class
+from ensemble_kit.core.permutation import Permutable
 from ensemble_kit.core.run import Run, Turn
 from ensemble_kit.core.sampling import Bag
 from ensemble_kit.core.settings import BOOLEAN, fitted, having, setting
+from ensemble_kit.data.validation import OWN_WEIGHTS
 from ensemble_kit.protocols import Member
 
 
 @estimator_class
-class OutOfBag(Ensemble):
+class OutOfBag(Permutable, Ensemble):
     """An ensemble whose `start` gives each member a `Bag`. Rows never left out are NaN and are not scored."""
 
     oob_score: Any = setting(default=False, allowed=BOOLEAN | having("a metric", "__call__"))
@@ -89,5 +91,6 @@ class OutOfBag(Ensemble):
             labels = data.classes if callable(self.oob_score) else np.arange(len(data.classes))
             y, predicted = labels[data.y[is_judged]], labels[top_class(means)]
         metric = self.oob_score if callable(self.oob_score) else metric
-        weights = {"sample_weight": data.weights[is_judged]} if data.is_weighted else {}
+        given = data.memo.get(OWN_WEIGHTS, data.weights)[is_judged]  # As in `score`, without `class_weight`.
+        weights = {"sample_weight": given} if len(given) and given.min() != given.max() else {}
         self.oob_score_ = float(metric(y, predicted, **weights)) if is_judged.any() else np.nan

@@ -82,7 +82,8 @@ class Bag:
             or not counts.any()
         ):
             raise ValueError(
-                f"{type(sampler).__name__}.draw must return how many times each of the {len(data)} rows is drawn."
+                f"{type(sampler).__name__}.draw must return how many times each of the {len(data)} rows "
+                "is drawn."
             )
         return attrs.evolve(self, sampled=counts.astype(np.min_scalar_type(int(counts.max()))))
 

@@ -80,9 +80,9 @@ def setting(*, default: Any, allowed: Allowed, kw_only: bool = True) -> Any:
     return attrs.field(default=default, kw_only=kw_only, metadata={"allowed": allowed})
 
 
-def fitted(*, init: bool = False) -> Any:
+def fitted() -> Any:
     """An attribute that exists only after `fit`, or a setting of the base class that does not apply."""
-    return attrs.field(init=init)
+    return attrs.field(init=False)
 
 
 def check_settings(estimator: Any) -> None:

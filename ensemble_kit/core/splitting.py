@@ -11,7 +11,7 @@ Split = tuple[np.ndarray, np.ndarray]
 
 
 def hold_out(data: Data, fraction: float, seed: int) -> Split:
-    """Training and validation rows. Each class gives the same share, and keeps at least one row to learn from."""
+    """Training and validation rows. Each class gives the same share, and keeps a row to learn from."""
     order = np.random.default_rng([seed, 3]).permutation(len(data))
     if data.classes is not None:
         order = order[np.argsort(data.y[order], kind="stable")]
@@ -29,7 +29,7 @@ def present_groups(groups: Any, present: np.ndarray) -> np.ndarray | None:
 
 def folds_of(cv: Any, data: Data, groups: np.ndarray | None, present: np.ndarray) -> list[Split]:
     """Training and test positions in `data`, from a number of folds, a splitter, or the user's own pairs."""
-    from sklearn.model_selection import GroupKFold, check_cv
+    from sklearn.model_selection import GroupKFold, PredefinedSplit, check_cv
 
     if cv is None or is_integer(cv):
         n_folds = min(cv or 5, len(data) if groups is None else len(set(groups.tolist())))
@@ -39,8 +39,24 @@ def folds_of(cv: Any, data: Data, groups: np.ndarray | None, present: np.ndarray
         cv = check_cv(n_folds, data.y, classifier=is_stratified) if groups is None else GroupKFold(n_folds)
     if isinstance(cv, str):
         raise ValueError(f"cv must be a number of folds, a splitter or (train, test) pairs, not {cv!r}.")
+    if isinstance(cv, PredefinedSplit):
+        cv = cv.split()
     if hasattr(cv, "split"):
-        return list(cv.split(np.empty((len(data), 1)), data.y, groups))
-    positions = np.where(present, np.cumsum(present) - 1, -1)  # The user's pairs count rows of weight 0 too.
-    pairs = [(positions[training], positions[testing]) for training, testing in cv]
-    return [(training[training >= 0], testing[testing >= 0]) for training, testing in pairs]
+        positions, pairs = np.arange(len(data)), cv.split(data.X, data.y, groups)
+    else:
+        positions, pairs = np.where(present, np.cumsum(present) - 1, -1), cv  # These count absent rows too.
+    folds = [(_rows_of(training, positions), _rows_of(testing, positions)) for training, testing in pairs]
+    folds = [(training, testing) for training, testing in folds if len(training) and len(testing)]
+    if not folds:
+        raise ValueError("cv gave no fold that has both training and test rows.")
+    if any(np.isin(testing, training).any() for training, testing in folds):
+        raise ValueError("cv gave a fold that tests rows which it also trains on.")
+    return folds
+
+
+def _rows_of(given: Any, positions: np.ndarray) -> np.ndarray:
+    try:
+        rows = positions[np.asarray(given)] if len(given) else positions[:0]
+    except IndexError as error:
+        raise ValueError(f"cv does not fit the {len(positions)} rows of X: {error}.") from None
+    return rows[rows >= 0]

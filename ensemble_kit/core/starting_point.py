@@ -46,7 +46,7 @@ class StartingPoint:
                 )
             if not data.column(start.exposure or 0).all():
                 raise ValueError(
-                    f"The exposure {exposure!r} is 0 in some training rows, which can teach nothing: drop them."
+                    f"The exposure {exposure!r} is 0 in some training rows. They teach nothing: drop them."
                 )
         if isinstance(init, str):  # "zero"
             return start
@@ -56,9 +56,8 @@ class StartingPoint:
             return attrs.evolve(start, model=_initial_model(init, data, seed))
         if hasattr(loss, "constant"):
             weights = data.weights
-            if (
-                data.exchange
-            ):  # Only losses with Newton steps get here, and their constant follows from the mean.
+            if data.exchange:
+                # Only losses with Newton steps get here, and their constant follows from the mean.
                 y, weights = np.array([data.total(weights @ y) / data.total(weights.sum())]), np.ones(1)
             start = attrs.evolve(start, constant=np.zeros(n_scores) + loss.constant(y, weights))
         if start.columns or not hasattr(loss, "constant"):

@@ -16,9 +16,8 @@ class RawColumn:
     """A column as found, before it is matched with the column of the same name in training."""
 
     kind: str  #: "number", "date", "duration", "category", "ordered", or "other" if we cannot read it
-    values: (
-        np.ndarray
-    )  #: numbers (seconds for times), NaN if missing; or positions in `levels`, -1 if missing
+    #: Numbers (seconds for times), NaN if missing; or positions in `levels`, -1 if missing.
+    values: np.ndarray
     levels: list[Any] | None = None
     problem: str = ""  #: what is wrong with a column of kind "other"
 
@@ -49,6 +48,8 @@ def _from_objects(values: np.ndarray) -> RawColumn:
     import pandas as pd
 
     present = ~pd.isna(values)
+    if not present.any():  # It could be of any kind, and a category accepts whatever later tables hold.
+        return RawColumn("category", np.full(len(values), -1), [])
     found = pd.api.types.infer_dtype(values[present])
     if found in ("date", "datetime", "datetime64"):
         return _from_pandas(pd.Series(pd.to_datetime(values, utc=True)))
@@ -56,7 +57,7 @@ def _from_objects(values: np.ndarray) -> RawColumn:
         return _from_pandas(pd.Series(pd.to_timedelta(values)))
     if found == "time":
         return _from_objects(
-            np.array([pd.Timedelta(str(v)) if ok else None for v, ok in zip(values, present)])
+            np.array([pd.Timedelta(str(v)) if ok else None for v, ok in zip(values, present, strict=True)])
         )
     kinds = {str} if found == "string" else set(map(type, values[present]))
     if found != "complex" and all(issubclass(kind, numbers.Number | np.bool_) for kind in kinds):
@@ -80,6 +81,10 @@ def _from_pandas(series: Any) -> RawColumn:
     if dtype.name == "category":
         levels = series.array.categories.tolist()
         return RawColumn("ordered" if dtype.ordered else "category", series.array.codes, levels)
+    if hasattr(dtype, "pyarrow_dtype"):
+        import pyarrow as pa
+
+        return _from_narwhals(nw.from_native(pa.chunked_array(pa.array(series)), series_only=True))
     if dtype.kind in "biuf":
         return RawColumn("number", series.to_numpy(dtype=float, na_value=np.nan))
     if dtype.name.startswith("period"):
@@ -95,22 +100,33 @@ def _from_pandas(series: Any) -> RawColumn:
 def _from_narwhals(series: Any) -> RawColumn:
     dtype = series.dtype
     if dtype.is_numeric() or dtype == nw.Boolean:
-        plain = dtype.is_float() or (dtype.is_integer() and not series.null_count())
+        is_narrow = dtype.is_integer() and dtype not in (nw.Int128, nw.UInt128)
+        plain = dtype.is_float() or (is_narrow and not series.null_count())
         return RawColumn("number", (series if plain else series.cast(nw.Float64)).to_numpy())
     if dtype in (nw.Date, nw.Datetime, nw.Duration):
         return _from_numpy(series.to_numpy())
-    ordered = dtype in (nw.Categorical, nw.Enum) and nw.is_ordered_categorical(series)
-    if ordered or dtype in (nw.String, nw.Categorical):
+    if dtype == nw.Categorical and series.implementation.is_pyarrow():  # Its levels may be of any type.
+        array = series.to_native().combine_chunks()
+        codes = array.indices.cast("int64").fill_null(-1).to_numpy()
+        return _without_null_level(array.type.ordered, codes, array.dictionary.to_pylist())
+    if dtype in (nw.String, nw.Categorical, nw.Enum):
         text = series.cast(nw.String)
-        found = series.cat.get_categories() if ordered else text.drop_nulls().unique()
-        names = found.cast(nw.String).to_list()
-        if not names:
+        levels = list(dtype.categories) if dtype == nw.Enum else text.drop_nulls().unique().to_list()
+        if not levels:
             return RawColumn("category", np.full(len(series), -1), [])
-        codes = text.replace_strict(names, list(range(len(names))), default=-1, return_dtype=nw.Int32)
+        codes = text.replace_strict(levels, list(range(len(levels))), default=-1, return_dtype=nw.Int32)
         return RawColumn(
-            "ordered" if ordered else "category", codes.fill_null(-1).to_numpy(), found.to_list()
+            "ordered" if dtype == nw.Enum else "category", codes.fill_null(-1).to_numpy(), levels
         )
     return _from_objects(np.fromiter(series.to_list(), dtype=object, count=len(series)))
+
+
+def _without_null_level(is_ordered: bool, codes: np.ndarray, levels: list[Any]) -> RawColumn:
+    """Arrow may list the missing value among the levels."""
+    kept = [position for position, level in enumerate(levels) if level is not None and level == level]
+    renumbered = np.full(len(levels) + 1, -1)
+    renumbered[kept] = np.arange(len(kept))
+    return RawColumn("ordered" if is_ordered else "category", renumbered[codes], [levels[i] for i in kept])
 
 
 def as_levels(column: RawColumn) -> RawColumn:

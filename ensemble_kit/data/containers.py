@@ -18,8 +18,12 @@ def is_frame(X: Any) -> bool:
 
 def as_table(X: Any) -> Any:
     """`X` as a data frame, a 2-D array, or a CSR or CSC matrix. Nothing is copied that is one already."""
+    if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind != "c":
+        return X  # The usual case, in which the questions below would cost as much as predicting a row.
     if sparse.issparse(X):
         X = _as_compressed(X)
+    elif "pyarrow" in sys.modules and isinstance(X, sys.modules["pyarrow"].RecordBatch):
+        X = sys.modules["pyarrow"].table(X)
     elif not is_frame(X):
         X = _as_array(X)
     if len(X.shape) != 2:
@@ -44,7 +48,7 @@ def _as_array(X: Any) -> np.ndarray:
             "use ensemble_kit.distributed."
         )
     if np.ma.isMaskedArray(X):
-        return X.astype(float if X.dtype.kind in "biuf" else object).filled(np.nan)
+        return np.ma.filled(X.astype(float if X.dtype.kind in "biuf" else object), np.nan)
     try:
         array = np.asarray(X)
     except ValueError as error:

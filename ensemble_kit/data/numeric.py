@@ -17,14 +17,12 @@ class NumericEncoding:
 
     A missing number becomes the mean, and an infinite one the nearest finite training value. The
     `MAX_INDICATORS` most common categories of a feature get a mark each, if they occur twice or the
-    feature has no more categories than half its rows. Sparse input is scaled but not centred, and stays sparse.
+    feature has no more categories than half its rows. Sparse input is not centred, so it stays sparse.
     """
 
     features: np.ndarray  #: (n_columns,) the feature of each output column, ascending
     marks: np.ndarray  #: (n_columns,) NaN for a number, -1 to mark missing values, or the category's position
-    statistics: (
-        np.ndarray
-    )  #: (n_features, 4) the mean, the standard deviation, the least and the greatest value
+    statistics: np.ndarray  #: (n_features, 4) the mean, standard deviation, least and greatest value
     is_sparse: bool
 
     @classmethod
@@ -47,9 +45,7 @@ class NumericEncoding:
                 finite = np.append(values[is_finite], [0.0] * zeros)
                 shares = np.append(weights[is_finite], [max(total - weights.sum(), 0.0)] * zeros)
                 if len(finite):
-                    mean = np.clip(np.average(finite, weights=shares), finite.min(), finite.max())
-                    spread = np.sqrt(np.average((finite - mean) ** 2, weights=shares))
-                    statistics[feature] = mean, spread or 1.0, finite.min(), finite.max()
+                    statistics[feature] = _statistics(finite, shares)
                 found = [np.nan]
             found += [-1] * bool(np.isnan(values).any())
             features += [feature] * len(found)
@@ -84,5 +80,15 @@ class NumericEncoding:
         if mark == mark:
             return (np.isnan(values) if mark < 0 else values == mark).astype(float)
         mean, spread, least, greatest = self.statistics[self.features[position]]
-        values = np.nan_to_num(values, nan=mean, neginf=least, posinf=greatest)
+        if not np.isfinite(values).all():
+            values = np.nan_to_num(values, nan=mean, neginf=least, posinf=greatest)
         return (values if self.is_sparse else values - mean) / spread
+
+
+def _statistics(values: np.ndarray, weights: np.ndarray) -> tuple[float, float, float, float]:
+    least, greatest = values.min(), values.max()
+    # In a unit of their own size, no square overflows or vanishes. A power of two rounds nothing.
+    unit = np.ldexp(0.5, np.frexp(max(-least, greatest))[1])
+    mean = np.clip(np.average(values / unit, weights=weights), least / unit, greatest / unit)
+    spread = np.sqrt(np.average((values / unit - mean) ** 2, weights=weights))
+    return mean * unit, spread * unit or 1.0, least, greatest

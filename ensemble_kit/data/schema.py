@@ -12,7 +12,7 @@ from scipy import sparse
 
 from ensemble_kit.data.columns import RawColumn, as_levels, raw_columns
 from ensemble_kit.data.containers import column_names, is_frame, is_pandas, take_columns
-from ensemble_kit.data.limits import MAX_CATEGORIES, MAX_COLUMNS, check_limit
+from ensemble_kit.data.limits import MAX_CATEGORIES, check_limit
 
 _FEW_ROWS = 32
 
@@ -86,14 +86,10 @@ class Schema:
     @classmethod
     def infer(cls, X: Any, categorical_features: Any = None) -> tuple["Schema", list[RawColumn] | None]:
         """The schema of a table, and the columns that were read to find it, which `encode` can reuse."""
-        check_limit(X.shape[1], MAX_COLUMNS, "columns")
         names = column_names(X)
         _check_unique(names or [])
         plain = cls(tuple(map(Column, names or range(X.shape[1]))), names is not None)
-        unmarked = categorical_features is None or (
-            isinstance(categorical_features, str) and categorical_features == "from_dtype"
-        )
-        marked = set() if unmarked else set(plain.locate(categorical_features, "categorical_features"))
+        marked = set(plain.marked(categorical_features))
         if not is_frame(X) and X.dtype.kind in "biuf":
             columns = list(plain.columns)
             for j in marked:
@@ -101,6 +97,13 @@ class Schema:
             return cls(tuple(columns), False), None
         raws = [as_levels(raw) if j in marked else raw for j, raw in enumerate(raw_columns(X))]
         return cls(tuple(map(Column.infer, plain.names, raws)), plain.has_names), raws
+
+    def marked(self, categorical_features: Any) -> list[int]:
+        """The positions that `categorical_features` lists. "from_dtype", as in scikit-learn, lists none."""
+        given = categorical_features
+        if given is None or (isinstance(given, str) and given == "from_dtype"):
+            return []
+        return self.locate(given, "categorical_features")
 
     def locate(self, keys: Any, setting: str) -> list[int]:
         """The positions of the columns that a setting gives by name, by position or as a mask."""
@@ -110,7 +113,7 @@ class Schema:
                 raise ValueError(f"{setting} has {len(keys)} entries, but X has {len(self)} columns.")
             return np.flatnonzero(keys).tolist()
         for key in keys:
-            if not (0 <= key < len(self) if isinstance(key, numbers.Integral) else key in self.names):
+            if not (0 <= int(key) < len(self) if isinstance(key, numbers.Integral) else key in self.names):
                 raise ValueError(f"{setting} names the column {key!r}, which X does not have.")
         return [int(key) if isinstance(key, numbers.Integral) else self.names.index(key) for key in keys]
 
@@ -134,23 +137,30 @@ class Schema:
 
     def encode(self, X: Any, raws: list[RawColumn] | None = None) -> Any:
         """An aligned table as numbers: a 2-D array, a sparse matrix, or a list of columns."""
+        if self.all_numbers and isinstance(X, np.ndarray) and X.dtype.kind in "biuf":
+            return X
         if sparse.issparse(X):
-            return X if self.all_numbers else self._encode_sparse(X)
+            if not self.all_numbers:
+                return self._encode_sparse(X)
+            return X if X.dtype.char in "fd" else X.astype(float)
         if raws is None and is_frame(X) and X.shape[0] <= _FEW_ROWS:
             few = self._encode_few(X)
             if few is not None:
                 return few
-        if self.all_numbers and not is_frame(X) and X.dtype.kind in "biuf":
-            return X
         return [column.encode(raw) for column, raw in zip(self.columns, raws or raw_columns(X), strict=True)]
 
     def _encode_few(self, X: Any) -> np.ndarray | None:
         """A short cut for ordinary values, since taking a frame apart costs more than predicting a row."""
-        if not (is_pandas(X) or hasattr(X, "rows")):
+        if is_pandas(X):
+            # Unless they are objects, large integer codes would be rounded beside floats.
+            array = X.to_numpy(dtype=None if self.all_numbers else object)
+            if array.dtype.kind != "O":
+                return array.astype(float) if array.dtype.kind in "biuf" else None
+            rows = array.tolist()
+        elif hasattr(X, "rows"):
+            rows = X.rows()
+        else:
             return None
-        rows = X.to_numpy().tolist() if is_pandas(X) else X.rows()
-        if is_pandas(X) and not self.all_numbers:  # Large integer codes would be rounded beside floats.
-            rows = X.to_numpy(dtype=object).tolist()
         try:
             return np.array([list(map(_ordinary_number, self.columns, row)) for row in rows], dtype=float)
         except (LookupError, TypeError):

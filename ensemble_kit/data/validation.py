@@ -11,8 +11,11 @@ from sklearn.exceptions import DataConversionWarning
 
 from ensemble_kit.data.containers import as_table, take_rows
 from ensemble_kit.data.dataset import Data
-from ensemble_kit.data.limits import MAX_CLASSES, MAX_ROWS, check_limit
+from ensemble_kit.data.limits import MAX_CLASSES, MAX_COLUMNS, MAX_ROWS, MAX_ROWS_TIMES_CLASSES, check_limit
 from ensemble_kit.data.schema import Schema, sort_values
+
+#: The key in `Data.memo` of the rows' weights before `class_weight` multiplied them, if it did.
+OWN_WEIGHTS = "own weights"
 
 
 @attrs.frozen(kw_only=True)
@@ -31,29 +34,35 @@ class Intake:
         """The checked data, and a mask of the rows that it holds: a row of weight 0 is an absent row."""
         X = as_table(X)
         check_limit(X.shape[0], MAX_ROWS, "rows")
+        check_limit(X.shape[1], MAX_COLUMNS, "columns")
         y, weights = self._shaped_target(y, X.shape[0]), checked_weights(sample_weight, X.shape[0])
         present = weights > 0
         rows = None if present.all() else np.flatnonzero(present)
         if rows is not None:
             y, weights = y[rows], weights[rows]
         _check_complete(y, rows)
-        classes = None
+        classes, memo = None, {}
         if self.is_classifier:
             classes, y = self._labels(y)
             if self.class_weight is not None:
-                weights = weights / weights.max() * self._class_weights(classes, y, weights)[y]
-                present[present] = weights > 0
-                y, weights = y[weights > 0], weights[weights > 0]
+                own = weights / weights.max()
+                weights = own * self._class_weights(classes, y, own)[y]
+                present[present] = kept = weights > 0
+                y, weights, memo[OWN_WEIGHTS] = y[kept], weights[kept], own[kept]
         else:
             y = self._numbers(y)
+            _check_complete(y, rows)  # Again, since text such as "nan" has become a number.
         if not present.all():
             X = take_rows(X, np.flatnonzero(present))
         weights /= weights.max()  # Equal weights become exactly 1, and the mean cannot overflow.
         weights = np.maximum(weights / weights.mean(), np.finfo(float).tiny)
-        if self.schema is not None:
-            return Data(self.schema.align(X, self.owner), self.schema, y, classes, weights), present
-        schema, raw_columns = Schema.infer(X, self.categorical_features)
-        return Data(X, schema, y, classes, weights, raw_columns), present
+        if self.schema is None:
+            schema, raw_columns = Schema.infer(X, self.categorical_features)
+        else:
+            schema, raw_columns, X = self.schema, None, self.schema.align(X, self.owner)
+        data = Data(X, schema, y, classes, weights, raw_columns)
+        data.memo.update(memo)
+        return data, present
 
     def _shaped_target(self, y: Any, n_rows: int) -> np.ndarray:
         if y is None:
@@ -88,18 +97,19 @@ class Intake:
             raise ValueError(
                 f"{self.owner} needs a numeric target ({error}). For class labels, use a classifier."
             ) from None
-        _check_complete(y, None)
         return y
 
     def _labels(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         classes, codes = distinct_labels(y)
-        if any(isinstance(label, float) and not label.is_integer() for label in classes[:1000].tolist()):
+        if _is_quantity(classes, codes):
+            twin = self.owner.replace("Classifier", "Regressor")
             raise ValueError(
-                f"Unknown label type: y is continuous, and {self.owner} needs class labels. Use "
-                f"{self.owner.replace('Classifier', 'Regressor') if 'Classifier' in self.owner else 'a regressor'}"
-                ", or convert y to text if these really are classes."
+                f"Unknown label type: y is continuous ({len(classes):,} distinct numbers), and {self.owner} "
+                f"needs class labels. Use {twin if twin != self.owner else 'a regressor'}, or convert y to "
+                "text if these really are classes."
             )
         check_limit(len(classes), MAX_CLASSES, "classes (use a regressor if y is a quantity)")
+        check_limit(len(y) * len(classes), MAX_ROWS_TIMES_CLASSES, "rows times classes")
         if self.classes is None:
             return classes, codes
         try:
@@ -109,7 +119,7 @@ class Intake:
 
     def _class_weights(self, classes: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         if isinstance(self.class_weight, str):
-            return 1 / np.maximum(np.bincount(y, weights / weights.max(), len(classes)), 1e-300)
+            return 1 / np.maximum(np.bincount(y, weights, len(classes)), 1e-300)
         labels = classes.tolist()
         unknown = [label for label in self.class_weight if label not in labels]
         # A fold may lack a rare class, so a spare label is an error only beside a class without a weight.
@@ -118,6 +128,17 @@ class Intake:
         return checked_weights(
             [self.class_weight.get(label, 1) for label in labels], len(labels), "class_weight"
         )
+
+
+def _is_quantity(classes: np.ndarray, codes: np.ndarray) -> bool:
+    """Whether labels have fractions or, like whole prices, are many numbers that often occur only once."""
+    if classes.dtype.kind == "f" and (classes % 1).any():
+        return True
+    if classes.dtype.kind not in "iuf" or len(classes) <= 100:
+        return False
+    # Integers that leave few gaps number the classes, however rare each is.
+    is_numbering = classes.dtype.kind != "f" and int(classes[-1]) - int(classes[0]) < 3 * len(classes)
+    return not is_numbering and np.mean(np.bincount(codes) == 1) > 1 / 3
 
 
 def distinct_labels(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -142,7 +163,7 @@ def label_positions(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
 
 
 def _needs_objects(labels: Any) -> bool:
-    """Whether NumPy would mangle a list of labels: tuples become rows, and numbers beside text become text."""
+    """Whether NumPy would mangle the labels: tuples become rows, and numbers beside text become text."""
     kinds = set(map(type, labels))
     return tuple in kinds or (str in kinds and len(kinds) > 1)
 

@@ -20,6 +20,7 @@ from ensemble_kit.core.settings import (
     share_of,
 )
 from ensemble_kit.data.dataset import Data
+from ensemble_kit.data.limits import MAX_BAGS, MAX_ROWS, check_limit
 from ensemble_kit.learners import DecisionTreeClassifier, DecisionTreeRegressor
 from ensemble_kit.protocols import Task
 
@@ -47,6 +48,8 @@ class Bagging(OutOfBag):
             share_of(self.max_samples or 1.0, n_rows),
             self._n_member_features(n_features),
         )
+        check_limit(run.n_rounds, MAX_BAGS, "members in n_estimators")
+        check_limit(size, MAX_ROWS, "draws in max_samples")
         sampler = Balanced() if self.bootstrap == "balanced" else self.bootstrap
         mode = None if hasattr(sampler, "draw") else self.bootstrap
         if size > n_rows and mode in (False, "partition"):
@@ -58,8 +61,8 @@ class Bagging(OutOfBag):
         kept = list(getattr(self, "bags_", []))
         if mode == "partition" and (run.n_rounds > n_rows or len(kept) not in (0, run.n_rounds)):
             raise ValueError(
-                f'bootstrap="partition" cuts the {n_rows} rows into n_estimators={run.n_rounds} parts at once: '
-                "it needs a row for each, and warm_start cannot add more."
+                f'bootstrap="partition" cuts the {n_rows} rows into n_estimators={run.n_rounds} parts at '
+                "once: it needs a row for each, and warm_start cannot add more."
             )
         turns = [Turn(self.seed_, index) for index in range(len(kept), run.n_rounds)]
         bags = [Bag(turn, mode, n_rows, size, run.n_rounds, n_features, n_drawn_features) for turn in turns]
@@ -94,7 +97,7 @@ class Bagging(OutOfBag):
 
 @estimator_class
 class BaggingClassifier(Classifier, Bagging):
-    """See `Bagging`. With `voting="soft"` the members' probabilities are averaged; "hard" counts their labels.
+    """See `Bagging`. `voting="soft"` averages the members' probabilities; "hard" counts their labels.
 
     >>> X, y = [[0], [1], [2], [7], [8], [9]], ["low"] * 3 + ["high"] * 3
     >>> BaggingClassifier(random_state=0).fit(X, y).predict([[1], [8]])

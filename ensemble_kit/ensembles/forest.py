@@ -92,7 +92,7 @@ class RandomForestRegressor(_Forest, BaggingRegressor):
 
 @estimator_class
 class ExtraTreesClassifier(RandomForestClassifier):
-    """Extremely randomised trees (Geurts, Ernst and Wehenkel, 2006): all rows, and one random cut a feature."""
+    """Extremely randomised trees (Geurts et al., 2006): all rows, and one random cut a feature."""
 
     bootstrap: Any = setting(default=False, allowed=BOOTSTRAP)
     splitter = "random"
@@ -100,7 +100,7 @@ class ExtraTreesClassifier(RandomForestClassifier):
 
 @estimator_class
 class ExtraTreesRegressor(RandomForestRegressor):
-    """Extremely randomised trees (Geurts, Ernst and Wehenkel, 2006): all rows, and one random cut a feature."""
+    """Extremely randomised trees (Geurts et al., 2006): all rows, and one random cut a feature."""
 
     bootstrap: Any = setting(default=False, allowed=BOOTSTRAP)
     splitter = "random"

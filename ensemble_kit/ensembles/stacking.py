@@ -10,7 +10,6 @@ from ensemble_kit.core.named import NamedEnsemble
 from ensemble_kit.core.settings import (
     BOOLEAN,
     CLASS_WEIGHT,
-    COLLECTION,
     LEARNER,
     NONE,
     fitted,
@@ -21,7 +20,7 @@ from ensemble_kit.core.settings import (
 from ensemble_kit.core.splitting import folds_of, present_groups
 from ensemble_kit.data.containers import prepend_columns
 from ensemble_kit.data.dataset import Data
-from ensemble_kit.data.schema import Schema
+from ensemble_kit.data.schema import Column, Schema
 from ensemble_kit.learners import Encoded, LinearRegressor
 from ensemble_kit.protocols import Member, Task
 
@@ -32,12 +31,14 @@ class Stacking(NamedEnsemble):
 
     final_estimator : learns from the members' held-out probabilities or values.
     cv : a number of folds, a splitter, or (train, test) pairs. Rows that no fold tests, as in a time-series
-        split, are not shown to the final learner. "prefit" takes the members as fitted already, on other rows.
+        split, are not shown to the final learner. "prefit" takes members fitted already, on other rows.
     passthrough : also show the final learner the columns of `X`.
     """
 
     final_estimator: Any = setting(default=None, allowed=NONE | LEARNER)
-    cv: Any = setting(default=5, allowed=NONE | integer(2) | having("a splitter", "split") | COLLECTION)
+    cv: Any = setting(
+        default=5, allowed=NONE | integer(2) | having("a splitter", "split") | having("pairs", "__iter__")
+    )
     passthrough: bool = setting(default=False, allowed=BOOLEAN)
 
     passthrough_: bool = fitted()
@@ -80,6 +81,7 @@ class Stacking(NamedEnsemble):
         run.scores.append(output)
 
     def finish(self, run: Run) -> None:
+        super().finish(run)
         data, outputs = run.data, np.hstack(run.scores)
         if not self._is_prefit:
             tested = np.concatenate([testing for _, testing in run.state])
@@ -101,9 +103,8 @@ class Stacking(NamedEnsemble):
         width = outputs.shape[1] // len(self.names_)
         names = [f"{name}__{position}" for name in self.names_ for position in range(width)]
         X = prepend_columns(data.X, outputs, names) if self.passthrough_ else outputs
-        return Data(
-            X, data.schema if self.passthrough_ else Schema((), False), data.y, data.classes, data.weights
-        )
+        columns = (*map(Column, names), *(data.schema.columns if self.passthrough_ else ()))
+        return Data(X, Schema(columns, has_names=False), data.y, data.classes, data.weights)
 
     def aggregate(self, ballot: Ballot) -> np.ndarray:
         return self.final_member_.output(self._stack(ballot.data, ballot.side_by_side()))
@@ -121,13 +122,10 @@ class StackingClassifier(Classifier, Stacking):
     class_weight: Any = setting(default=None, allowed=CLASS_WEIGHT)
 
     def _default_final(self) -> Any:
-        from sklearn.linear_model import LogisticRegression
+        from ensemble_kit.learners.logistic import SteadyLogisticRegression
 
-        return (
-            Encoded(LogisticRegression(max_iter=1000))
-            if self.passthrough
-            else LogisticRegression(max_iter=1000)
-        )
+        learner = SteadyLogisticRegression(max_iter=1000)
+        return Encoded(learner) if self.passthrough else learner
 
 
 @estimator_class

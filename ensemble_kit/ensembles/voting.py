@@ -19,6 +19,8 @@ class _Voting(NamedEnsemble):
         super().start(run)
         weights = checked_weights(self.weights, len(self.estimators), "weights")
         run.state = dict(zip((name for name, _ in self.estimators), weights.tolist(), strict=True))
+        if not any(run.state[name] for name in self.names_):
+            raise ValueError("weights gives 0 to every learner that is not dropped.")
 
     def vote(self, run: Run, output: None) -> float:
         return run.state[self.names_[len(run.members)]]
@@ -29,7 +31,8 @@ class VotingClassifier(Classifier, _Voting):
     """See `NamedEnsemble`. `voting="hard"` counts labels, and "soft" averages probabilities, by `weights`.
 
     >>> from ensemble_kit import DecisionStump, DecisionTreeClassifier
-    >>> model = VotingClassifier([("stump", DecisionStump()), ("tree", DecisionTreeClassifier())], weights=[1, 3])
+    >>> learners = [("stump", DecisionStump()), ("tree", DecisionTreeClassifier())]
+    >>> model = VotingClassifier(learners, weights=[1, 3])
     >>> model.fit([[0], [1], [2]], ["a", "b", "a"]).predict_proba([[1]])
     array([[0.25, 0.75]])
     """

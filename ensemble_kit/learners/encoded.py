@@ -50,7 +50,11 @@ class Encoded(Estimator):
             )
             data, present = intake.read(X, y, sample_weight)
             draft.encoding_ = NumericEncoding.fit(data)
-            y = data.y if kind_of(self.estimator) or kind == "classifier" else np.asarray(y)[present]
+            y = (
+                data.y
+                if kind_of(self.estimator) or kind == "classifier"
+                else np.asarray(y)[present].reshape(data.y.shape)
+            )
             numbers = draft._numbers(data, y)
             task = Task.of(numbers, seed=draw_seed(self.random_state) % 2**32)
             draft.member_ = Adapter(self.estimator, keeps_seed=True).prepare(numbers).fit_member(task)
@@ -64,6 +68,7 @@ class Encoded(Estimator):
     @property
     def estimator_(self) -> Any:
         """The fitted copy of `estimator`."""
+        self._check_fitted()
         return self.member_.learner
 
     def predict(self, X: Any) -> np.ndarray:
@@ -72,7 +77,10 @@ class Encoded(Estimator):
             return self.classes_[np.full(len(numbers), self.member_.constant)]
         return np.asarray(self.estimator_.predict(numbers.X))
 
-    @available_if(lambda self: hasattr(self.estimator, "predict_proba"))
+    def _has_probabilities(self) -> bool:
+        return hasattr(getattr(self, "estimator_", self.estimator), "predict_proba")
+
+    @available_if(_has_probabilities)
     def predict_proba(self, X: Any) -> np.ndarray:
         numbers = self._numbers(self.read(X))
         return self.member_.output(numbers)

@@ -45,6 +45,7 @@ class LinearRegressor(StandaloneRegressor):
 
     @property
     def intercept_(self) -> Any:
+        self._check_fitted()
         encoding = self.member_.encoding
         means = (
             encoding.statistics[encoding.features, 0] * np.isnan(encoding.marks) * (not encoding.is_sparse)
@@ -63,20 +64,24 @@ class LinearMember:
         if encoding is not self.encoding:  # Members of one fit share an encoding, and so this work.
             numbers = self.encoding.transform(data)
             data.memo[NumericEncoding] = self.encoding, numbers
-        if sparse.issparse(numbers):
-            return numbers @ self.coefficients + self.intercepts
-        sums = np.zeros((len(self.intercepts), len(data)))
-        _multiply(np.ascontiguousarray(numbers.T), self.coefficients, sums)
-        return sums.T + self.intercepts
+        return steady_product(numbers, self.coefficients) + self.intercepts
 
     def importances(self, n_features: int) -> np.ndarray:
         """The squares of the standardised coefficients."""
         return np.bincount(self.encoding.features, (self.coefficients**2).sum(axis=1), n_features)
 
 
+def steady_product(numbers: Any, coefficients: np.ndarray) -> np.ndarray:
+    """A matrix product that, unlike BLAS, adds a row's terms in the same order in any batch."""
+    if sparse.issparse(numbers):
+        return numbers @ coefficients
+    sums = np.zeros((coefficients.shape[1], len(numbers)))
+    _multiply(np.ascontiguousarray(numbers.T), np.ascontiguousarray(coefficients), sums)
+    return sums.T
+
+
 @kernel
 def _multiply(columns: Any, coefficients: Any, sums: Any) -> None:
-    """A matrix product that, unlike BLAS, adds a row's terms in the same order in any batch."""
     for output in range(len(sums)):
         total = sums[output]
         for position in range(len(columns)):
@@ -88,6 +93,7 @@ def _multiply(columns: Any, coefficients: Any, sums: Any) -> None:
 class LinearTrainer:
     def __init__(self, data: Data, penalty: float) -> None:
         self.data, self.penalty = data, penalty
+        check_limit(len(data.schema), MAX_COLUMNS, "columns for LinearRegressor")
         self.encoding = NumericEncoding.fit(data)
         check_limit(len(self.encoding.features), MAX_COLUMNS, "encoded columns for LinearRegressor")
         self.numbers = self.encoding.transform(data)

@@ -1,6 +1,7 @@
 """Makes a fast learner an estimator in its own right: an ensemble of one."""
 
-from typing import Any, Self
+from collections.abc import Callable
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
@@ -10,7 +11,7 @@ from ensemble_kit.core.settings import COLLECTION, NONE, draw_seed, fitted, sett
 from ensemble_kit.data.schema import Schema
 from ensemble_kit.data.validation import Intake
 from ensemble_kit.parallel import threads
-from ensemble_kit.protocols import Task
+from ensemble_kit.protocols import Task, Trainer
 
 
 @estimator_class
@@ -20,7 +21,9 @@ class Standalone(Estimator):
     categorical_features: Any = setting(default=None, allowed=NONE | COLLECTION)
     member_: Any = fitted()
 
-    def fit(self: Any, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    prepare: ClassVar[Callable[..., Trainer]]
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         with self._draft() as draft, threads(None):
             intake = Intake(
                 owner=type(self).__name__,

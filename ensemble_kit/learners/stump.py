@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ensemble_kit.core.estimator import estimator_class
+from ensemble_kit.core.explaining import Explainable
 from ensemble_kit.core.settings import NONE, check_settings, integer, one_of, setting
 from ensemble_kit.data.dataset import Data
 from ensemble_kit.learners.rules import Readable
@@ -13,14 +14,14 @@ from ensemble_kit.learners.stump_trainer import StumpTrainer
 
 
 @estimator_class
-class DecisionStump(Readable, StandaloneClassifier):
+class DecisionStump(Readable, Explainable, StandaloneClassifier):
     """The one split with the least weighted error. Its probabilities are the class shares on each side.
 
     Ties go to no split at all, then to the first feature, then to the lowest threshold.
 
     Parameters
     ----------
-    n_steps : None tries every threshold. k tries the textbook grid, min + j * (max - min) / k for j from -1 to k.
+    n_steps : None tries every threshold. k tries the textbook grid: min + j * (max - min) / k, j = -1 to k.
     criterion : "error", or "gini" for the least Gini impurity, which boosts better with many classes.
 
     >>> stump = DecisionStump().fit([[0, 1], [0, 2], [1, 3], [0, 4]], ["a", "a", "b", "b"])

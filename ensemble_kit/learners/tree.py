@@ -1,11 +1,12 @@
-"""Decision trees (Breiman, Friedman, Olshen and Stone, 1984), with the penalties of Chen and Guestrin (2016)."""
+"""Decision trees (Breiman et al., 1984), with the penalties of Chen and Guestrin (2016)."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import attrs
 import numpy as np
 
 from ensemble_kit.core.estimator import estimator_class
+from ensemble_kit.core.explaining import Explainable
 from ensemble_kit.core.settings import (
     COLLECTION,
     NONE,
@@ -57,12 +58,14 @@ class TreeSettings:
     monotonic_cst: Any = setting(default=None, allowed=NONE | COLLECTION)
     interaction_cst: Any = setting(default=None, allowed=NONE | COLLECTION)
 
+    __attrs_attrs__: ClassVar[Any]  # Tells mypy that this is an attrs class.
+
     def tree_settings(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in attrs.fields(TreeSettings)}
 
 
 @estimator_class
-class _DecisionTree(TreeSettings, Readable):
+class _DecisionTree(TreeSettings, Readable, Explainable):
     splitter: str = setting(default="best", allowed=one_of("best", "random"))
     random_state: Any = setting(default=None, allowed=SEED)
 

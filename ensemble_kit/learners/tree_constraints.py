@@ -99,7 +99,7 @@ def make_monotone(
     values: np.ndarray,
     weights: np.ndarray,
 ) -> np.ndarray:
-    """Leaf values, clipped so that under a monotone split none on the low side passes any on the high side."""
+    """Leaf values, clipped so that none on a monotone split's low side passes any on its high side."""
     sums = np.zeros((2 * len(splits) + 1, 2))
     sums[leaf_nodes] = np.column_stack([values * weights, weights])
     for number in reversed(range(len(splits))):
