@@ -1,0 +1,130 @@
+"""Bagging and forests: the rows are shuffled into groups, and each group trains its share of the members."""
+
+import copy
+import math
+from concurrent.futures import CancelledError
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from dask.dataframe.dispatch import concat
+from dask.delayed import delayed
+from distributed import Client, Future, Reschedule
+
+from ensemble_kit.core import Turn
+from ensemble_kit.core.aggregation import Committee
+from ensemble_kit.data.containers import take_rows
+from ensemble_kit.data.dataset import Data
+from ensemble_kit.data.limits import MAX_ROWS
+from ensemble_kit.distributed.partitions import Partition, Reader, shared
+from ensemble_kit.distributed.refusals import refuse
+from ensemble_kit.distributed.survey import Survey, survey_table
+from ensemble_kit.distributed.tasks import (
+    RunningTask,
+    fitted_state,
+    holding,
+    progress,
+    watch,
+    worker_addresses,
+)
+from ensemble_kit.parallel import threads
+
+# In fewer rows, trees treat some categories differently, and such trees cannot be packed with the others.
+_LEAST_GROUP_ROWS = 100
+_MEMORY_SHARE = 1 / 6  # For a group's raw rows: its pieces, their join, the bins and the trees all need room.
+
+Piece = tuple[Any, np.ndarray, np.ndarray]
+
+
+def fit_bagging(client: Client, model: Any, seed: int, partitions: list[Partition]) -> dict[str, Any]:
+    """The fitted attributes."""
+    survey, reader = survey_table(client, model._intake(), partitions)
+    homes = worker_addresses(client)
+    n_groups = _count_groups(client, survey, model.n_estimators, len(homes))
+    node, dealt, n_before = shared(reader), [], 0
+    for number, n_rows in sorted(survey.sizes.items()):
+        dealt.append(
+            delayed(_deal, nout=n_groups)(node, partitions[number], n_rows, n_before, n_groups, seed)
+        )
+        n_before += n_rows
+    with holding([]) as fits, progress(client, model) as show:
+        with holding(
+            client.compute([hands[group] for group in range(n_groups) for hands in dealt])
+        ) as pieces:
+            for group in range(n_groups):
+                share = copy.copy(model)
+                share.n_estimators = len(range(group, model.n_estimators, n_groups))
+                share.random_state, share.verbose = Turn(seed, group).seed, 0
+                own = pieces[group * len(dealt) : (group + 1) * len(dealt)]
+                earlier: Future | None = fits[group - len(homes)] if group >= len(homes) else None
+                placing = {"workers": [homes[group % len(homes)]], "allow_other_workers": True}
+                fits.append(client.submit(_learn, share, reader, own, earlier, pure=False, **placing))
+        for _ in watch(client, fits, show):
+            pass
+        return _unite(client.gather(fits), seed)
+
+
+def _count_groups(client: Client, survey: Survey, n_members: int, n_workers: int) -> int:
+    """One for each worker, or more if a worker could not hold its share."""
+    limits = [worker["memory_limit"] for worker in client.scheduler_info(n_workers=-1)["workers"].values()]
+    room = min(filter(None, limits), default=math.inf) * _MEMORY_SHARE
+    n_needed = math.ceil(max(survey.n_bytes / room, survey.n_rows / MAX_ROWS))
+    if n_needed > n_members:
+        refuse(
+            f"n_estimators={n_members}",
+            f"the rows fill {n_needed} groups of the size that a worker can hold, and each needs a member",
+        )
+    return max(1, min(max(n_needed, n_workers), n_members, survey.n_rows // _LEAST_GROUP_ROWS))
+
+
+def _deal(
+    reader: Reader, partition: Partition, n_rows: int, n_before: int, n_groups: int, seed: int
+) -> list[Piece]:
+    """Shuffle the rows and deal them like cards, class by class, so that a rare class reaches all it can."""
+    data = reader.read_again(partition, n_rows)
+    random = np.random.default_rng([seed, partition[0]])
+    order = random.permutation(n_rows)
+    if data.classes is not None:
+        # Cut the deck, or each partition's first class would start in the same group.
+        order = np.roll(order[np.argsort(data.y[order], kind="stable")], random.integers(n_rows))
+    hands = (np.sort(order[(group - n_before) % n_groups :: n_groups]) for group in range(n_groups))
+    return [(take_rows(data.X, rows), data.y[rows], data.weights[rows]) for rows in hands]
+
+
+def _learn(model: Any, reader: Reader, pieces: list[Piece], earlier: Any) -> dict[str, Any]:
+    """`earlier` only makes this task wait, so that a worker holds one group at a time."""
+    task, (tables, y, weights) = RunningTask(), zip(*pieces, strict=True)
+    X = (
+        concat(list(tables), ignore_index=True)
+        if isinstance(tables[0], pd.DataFrame)
+        else np.concatenate(tables)
+    )
+    assert reader.intake.schema is not None
+    data = Data(X, reader.intake.schema, np.concatenate(y), reader.intake.classes, np.concatenate(weights))
+    model = copy.copy(model)
+    model.callback = task.after_round
+    try:
+        with threads(task.worker.state.nthreads), threads(model.n_jobs):
+            model._learn(data, np.ones(len(data), dtype=bool))
+        task.report()
+    except CancelledError:
+        raise Reschedule from None  # Not an error: if this worker is only closing, another is to take over.
+    return fitted_state(model)
+
+
+def _unite(fits: list[dict[str, Any]], seed: int) -> dict[str, Any]:
+    committees = [fit["committee_"] for fit in fits]
+    united = fits[0] | {
+        "seed_": seed,
+        "committee_": Committee(
+            tuple(member for committee in committees for member in committee.members),
+            np.concatenate([committee.weights for committee in committees]),
+        ),
+        "history_": {
+            name: np.concatenate([fit["history_"][name] for fit in fits]) for name in fits[0]["history_"]
+        },
+        "bags_": [bag for fit in fits for bag in fit["bags_"]],
+        "rows_checksum_": -1,
+    }
+    del united["absent_rows_"]  # Bags count their group's rows, so there is no `estimators_samples_`.
+    return united

@@ -1,0 +1,75 @@
+"""Bins that all workers share, found from a small sketch of each column."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import attrs
+import numpy as np
+
+from ensemble_kit.data.binning import count_below, find_bins, threshold_between
+from ensemble_kit.machine.compiling import kernel
+
+_SKETCH_POINTS = 2048
+_MOST_REPEATS = 1 << 18
+
+
+@attrs.frozen(eq=False)
+class Sketch:
+    """Ascending values, and how many rows lie above the one before and up to each. Exact for few values."""
+
+    values: np.ndarray
+    counts: np.ndarray
+
+    @classmethod
+    def of(cls, column: np.ndarray) -> "Sketch":
+        ordered = np.sort(column)
+        ordered = ordered[: np.searchsorted(ordered, np.nan)]
+        return cls._thinned(ordered, np.arange(1, len(ordered) + 1))
+
+    @classmethod
+    def merge(cls, sketches: Sequence["Sketch"]) -> "Sketch":
+        values = np.concatenate([sketch.values for sketch in sketches])
+        order = values.argsort()
+        return cls._thinned(
+            values[order], np.concatenate([sketch.counts for sketch in sketches])[order].cumsum()
+        )
+
+    @classmethod
+    def _thinned(cls, ordered: np.ndarray, n_up_to: np.ndarray) -> "Sketch":
+        kept = np.flatnonzero(np.append(ordered[:-1] != ordered[1:], len(ordered) > 0))
+        if len(kept) > _SKETCH_POINTS:
+            # Evenly by rows, and by distinct values: else a very common value would crowd out the rest.
+            shares = np.linspace(0, 1, _SKETCH_POINTS // 2)
+            by_rows = np.searchsorted(n_up_to[kept], (shares * n_up_to[-1]).astype(np.int64))
+            kept = kept[np.union1d(by_rows, (shares * (len(kept) - 1)).astype(np.int64))]
+        return cls(ordered[kept], np.diff(n_up_to[kept], prepend=0))
+
+    def bins(self, max_bins: int) -> "Bins":
+        scale = min(1.0, _MOST_REPEATS / max(self.counts.sum(), 1))
+        return Bins(*find_bins(np.repeat(self.values, np.ceil(self.counts * scale).astype(int)), 0, max_bins))
+
+
+@attrs.frozen(eq=False)
+class Bins:
+    """One column's bins. A value between two of them goes where a tree's threshold would send it."""
+
+    lowest: np.ndarray
+    highest: np.ndarray
+
+    def encode(self, values: np.ndarray, codes: np.ndarray) -> None:
+        _encode(values, self.lowest, self.highest, np.empty(max(len(self.highest) - 1, 0)), codes)
+
+    def examples(self) -> np.ndarray:
+        """A value for each of the 256 codes. No tree can tell it from the others of that code."""
+        examples = np.full(256, np.nan)
+        examples[1 : len(self.highest) + 1] = self.highest
+        return examples
+
+
+@kernel
+def _encode(values: Any, lowest: Any, highest: Any, thresholds: Any, codes: Any) -> None:
+    for edge in range(len(thresholds)):
+        thresholds[edge] = threshold_between(highest[edge], lowest[edge + 1])
+    count_below(thresholds, values, codes)
+    for i in range(len(values)):
+        codes[i] = (codes[i] + 1) * (values[i] == values[i]) * (len(highest) > 0)

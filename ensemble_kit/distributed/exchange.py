@@ -1,0 +1,156 @@
+"""Adds up an array over all workers, on Dask's own connections and under the cluster's TLS settings.
+
+Workers swap their sums in pairs, then pairs of pairs, and so on (recursive doubling). Partners add the same
+two arrays, so all end with the same bits. The connections run on an event loop in the training thread itself:
+a trip through the worker's loop would cost more than the exchange does.
+"""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Coroutine, Iterator
+from concurrent.futures import CancelledError
+from typing import Any
+
+import numpy as np
+from distributed.comm import Comm, connect, get_address_host, listen, parse_address, unparse_host_port
+from distributed.comm.addressing import get_address_host_port
+
+from ensemble_kit.distributed.tasks import RunningTask
+
+_CHECK_SECONDS = 0.1
+
+
+class PeerLost(CancelledError):
+    """Another worker has gone. It is a cancellation, so that no learner is blamed."""
+
+
+class Exchange:
+    """One of the tasks with `keys`, connected to its partners. Call it as `Data.exchange`."""
+
+    def __init__(self, task: RunningTask, keys: list[str], loop: asyncio.AbstractEventLoop) -> None:
+        self._task, self._keys, self._loop = task, keys, loop
+        self._rank = rank = keys.index(task.key)
+        # Ranks past the greatest power of two hand their sums to one below it, and get the total back.
+        n_paired = 1 << len(keys).bit_length() - 1
+        self._is_guest = rank >= n_paired
+        self._guest_or_host = rank ^ n_paired if rank ^ n_paired < len(keys) else None
+        self._partners = (
+            [] if self._is_guest else [rank ^ 1 << bit for bit in range(n_paired.bit_length() - 1)]
+        )
+        self._comms: dict[int, Comm] = {}
+
+    @classmethod
+    @contextlib.contextmanager
+    def between(cls, task: RunningTask, keys: list[str]) -> Iterator["Exchange"]:
+        with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
+            exchange = cls(task, keys, runner.get_loop())
+            try:
+                exchange._watch()
+                exchange._run(exchange._meet())
+                yield exchange
+            finally:
+                runner.run(exchange._hang_up())
+
+    def __call__(self, sums: np.ndarray) -> None:
+        self._task.check_wanted()
+        self._run(self._add_up(sums))
+
+    def _run(self, steps: Coroutine[Any, Any, None]) -> None:
+        self._running = self._loop.create_task(steps)
+        try:
+            self._loop.run_until_complete(self._running)
+        except asyncio.CancelledError:
+            raise CancelledError from None
+        except OSError as error:
+            raise PeerLost(str(error)) from error
+
+    def _watch(self) -> None:
+        """A machine that loses power closes no connection, so a wait must also end with the task."""
+        self._loop.call_later(_CHECK_SECONDS, self._check)
+
+    def _check(self) -> None:
+        try:
+            self._task.check_wanted()
+        except CancelledError:
+            self._running.cancel()
+        self._watch()
+
+    async def _add_up(self, sums: np.ndarray) -> None:
+        outsider = self._guest_or_host
+        if outsider is not None and self._is_guest:
+            await self._send(outsider, sums)
+            sums[...] = await self._receive(outsider, sums)
+            return
+        if outsider is not None:
+            sums += await self._receive(outsider, sums)
+        for partner in self._partners:
+            await self._comms[partner].write(sums.tobytes())
+            sums += await self._receive(partner, sums)  # Read first: both may have more to send than fits.
+            await self._flush(partner)
+        if outsider is not None:
+            await self._send(outsider, sums)
+
+    async def _send(self, rank: int, sums: np.ndarray) -> None:
+        await self._comms[rank].write(sums.tobytes())
+        await self._flush(rank)
+
+    async def _flush(self, rank: int) -> None:
+        """`write` queues what the socket cannot take yet, and this loop stands still between exchanges."""
+        stream = getattr(self._comms[rank], "stream", None)
+        if stream is not None and stream.writing():
+            await stream.write(b"")
+
+    async def _receive(self, rank: int, like: np.ndarray) -> np.ndarray:
+        message = await self._comms[rank].read()
+        if len(message) != like.nbytes:
+            raise RuntimeError("The workers are out of step. Do all have the same version of ensemble_kit?")
+        return np.frombuffer(message, like.dtype).reshape(like.shape)
+
+    async def _meet(self) -> None:
+        """Post an address, wait for everyone's, and call the partners of lower rank."""
+        peers = self._partners + ([] if self._guest_or_host is None else [self._guest_or_host])
+        if not peers:
+            return
+        worker, callers = self._task.worker, {self._keys[peer]: peer for peer in peers if peer > self._rank}
+
+        async def answer(comm: Comm) -> None:
+            key = await comm.read()
+            if key in callers:
+                self._comms[callers.pop(key)] = comm
+            else:
+                comm.abort()
+
+        scheme = parse_address(worker.address)[0]
+        own = (
+            ""
+            if scheme == "inproc"
+            else unparse_host_port(get_address_host(worker.listener.listen_address), 0)
+        )
+        security = worker.security.get_listen_args("worker")
+        async with listen(f"{scheme}://{own}", answer, allow_offload=False, **security) as listener:
+            address = listener.listen_address
+            if own:  # The host that others know this worker by, which may not be the one that it listens on.
+                port = get_address_host_port(address)[1]
+                address = f"{scheme}://{unparse_host_port(get_address_host(worker.address), port)}"
+            addresses = self._swap_addresses(address)
+            for peer in peers:
+                if peer < self._rank:
+                    self._comms[peer] = comm = await connect(
+                        addresses[self._keys[peer]], **worker.connection_args
+                    )
+                    comm.allow_offload = False
+                    await comm.write(self._task.key)
+            while callers:
+                await asyncio.sleep(0.001)
+
+    def _swap_addresses(self, own: str) -> dict[str, str]:
+        board, pause = [self._keys[0], "addresses"], 0.002
+        self._task.post([*board, self._task.key], own)
+        while len(addresses := self._task.read(board) or {}) < len(self._keys):
+            time.sleep(pause := min(1.2 * pause, _CHECK_SECONDS))
+        return addresses
+
+    async def _hang_up(self) -> None:
+        for comm in self._comms.values():
+            comm.abort()

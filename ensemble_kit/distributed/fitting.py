@@ -1,0 +1,49 @@
+"""`fit`: the door for Dask collections."""
+
+from typing import Any, TypeVar
+
+from distributed import Client, get_client
+
+from ensemble_kit.core import Ensemble
+from ensemble_kit.core.settings import draw_seed
+from ensemble_kit.distributed.bagging import fit_bagging
+from ensemble_kit.distributed.boosting import fit_boosting
+from ensemble_kit.distributed.partitions import partitions_of
+from ensemble_kit.distributed.refusals import BOOSTERS, check_model, check_model_settings
+
+Model = TypeVar("Model", bound=Ensemble)
+
+
+def fit(
+    model: Model, X: Any, y: Any, sample_weight: Any = None, *, X_val: Any = None, y_val: Any = None,
+    sample_weight_val: Any = None, client: Client | None = None,
+) -> Model:  # fmt: skip
+    """Fit gradient boosting, bagging or a forest on Dask DataFrames or Arrays, and return the model.
+
+    The rows stay on the workers of `client`, by default the current one. The model is an ordinary one, and
+    is left as it was if the fit fails. `X_val`, `y_val` and `sample_weight_val` are gradient boosting's.
+    """
+    check_model(model)
+    with model._draft() as draft:
+        check_model_settings(model)
+        training, validation = partitions_of(X, y, sample_weight), None
+        if any(given is not None for given in (X_val, y_val, sample_weight_val)):
+            if not isinstance(model, BOOSTERS):
+                raise TypeError(f"X_val is for gradient boosting, not for {type(model).__name__}.")
+            validation = partitions_of(X_val, y_val, sample_weight_val, "_val")
+        client, seed = client or _current_client(), draw_seed(model.random_state)
+        if isinstance(model, BOOSTERS):
+            fitted = fit_boosting(client, draft, seed, training, validation)
+        else:
+            fitted = fit_bagging(client, draft, seed, training)
+        vars(draft).update(fitted)
+    return model
+
+
+def _current_client() -> Client:
+    try:
+        return get_client()
+    except ValueError:
+        raise ValueError(
+            "There is no Dask cluster to fit on. Connect with dask.distributed.Client(...), or pass `client`."
+        ) from None
