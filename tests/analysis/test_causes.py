@@ -43,7 +43,9 @@ def test_bagging_cuts_the_variance_of_a_deep_tree(task, learner):
     assert alone["variance"] > alone["bias"]
     # A class flips when its score crosses a line, and the chance of that goes as the root of the variance.
     assert bagged["variance"] < (0.5 if task == "regression" else 0.5**0.5) * alone["variance"]
-    assert abs(bagged["bias"] - alone["bias"]) < 0.2 * (alone["variance"] - bagged["variance"])
+    # A mean leaves the bias alone. A vote also settles near ties the right way, which counts as less bias.
+    change = abs(bagged["bias"] - alone["bias"]) / (alone["variance"] - bagged["variance"])
+    assert change < (0.2 if task == "regression" else 0.5)
 
 
 @pytest.mark.parametrize(

@@ -41,10 +41,13 @@ def label_noise(standings: Standings, shares: Sequence[float], max_rows: int | N
     show = partial(text.number, like=max(frame.abs().median(axis=None), 0.1 * problem.classifies))
     losses = metric.sign * (frame[0.0] - frame[shares[-1]])
     change = {name: f"from {show(row.iloc[0])} to {show(row.iloc[-1])}" for name, row in frame.iterrows()}
-    finding = f"With {shares[-1]:.0%} of training labels wrong, the {metric.name} of {losses.idxmax()} "
-    finding += f"goes {change[losses.idxmax()]}."
-    if losses.idxmin() != losses.idxmax():
-        finding += f" It holds up best for {losses.idxmin()}: {change[losses.idxmin()]}."
+    worst, best = losses.idxmax(), losses.idxmin()
+    finding = f"With {shares[-1]:.0%} of training labels wrong, "
+    if worst == best:
+        finding += f"the {metric.name} of {worst} goes {change[worst]}."
+    else:
+        finding += f"{metric.name} suffers most for {worst} ({change[worst]}) "
+        finding += f"and holds up best for {best} ({change[best]})."
     swap = "another class" if problem.classifies else "another row's target"
     return study.Study(
         title="When training labels are wrong",

@@ -11,6 +11,7 @@ from ensemble_kit.analysis.contest.problem import Problem
 from ensemble_kit.analysis.contest.rows import Rows
 from ensemble_kit.core.adapter import weight_argument
 from ensemble_kit.core.learner_settings import fresh_copy
+from ensemble_kit.core.sampling import by_weight
 
 
 @attrs.frozen(eq=False)
@@ -72,7 +73,7 @@ def _resample(rows: Rows, seed: int) -> Rows:
     present = np.flatnonzero(rows.row_weights)
     weights = rows.row_weights[present]
     if np.ptp(weights) > 0:
-        present = np.random.default_rng(seed).choice(present, len(present), p=weights / weights.sum())
+        present = np.repeat(present, by_weight(weights, np.random.default_rng(seed)))
     return rows.take(present)
 
 

@@ -26,7 +26,9 @@ def default_models(task: str, n_estimators: int | None = None, n_jobs: int | Non
         if classifies
         else ensembles.RandomForestRegressor(max_features=0.33, **settings)
     )
-    models = [tree(), bagging(**settings), forest, adaboost(**settings), boosting(**settings)]
+    # Bagged trees try every feature at every node. A hundred would take as long as all the rest together.
+    bagged = bagging(**{"n_estimators": 50} | settings)
+    models = [tree(), bagged, forest, adaboost(**settings), boosting(**settings)]
     return dict(zip(DEFAULT_NAMES, models, strict=True))
 
 
