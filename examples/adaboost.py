@@ -1,4 +1,4 @@
-"""AdaBoost: one stump is a poor model, and a few dozen of them, each fixing the last one's mistakes, are good."""
+"""AdaBoost: one stump is a poor model, but many, each fixing the last one's mistakes, make a good one."""
 
 from sklearn.datasets import load_breast_cancer
 from sklearn.model_selection import train_test_split

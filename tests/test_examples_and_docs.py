@@ -74,7 +74,7 @@ def python_blocks(page):
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
-@pytest.mark.parametrize("page", filter(python_blocks, PAGES), ids=lambda path: path.name)
+@pytest.mark.parametrize("page", list(filter(python_blocks, PAGES)), ids=lambda path: path.name)
 def test_the_code_on_a_page_runs(page, monkeypatch):
     main = type(sys)("__main__")  # As in a script, so that classes defined on the page can be pickled.
     monkeypatch.setitem(sys.modules, "__main__", main)
