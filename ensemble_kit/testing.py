@@ -164,7 +164,9 @@ def _changes_its_input(trial: _Trial) -> Iterator[str]:
 
 def _has_bad_probabilities(trial: _Trial) -> Iterator[str]:
     shares = trial.outputs(trial.fitted())[:, 1:]
-    if shares.size and (shares.min() < 0 or not np.allclose(shares.sum(axis=1), 1)):
+    if hasattr(trial.learner, "predict_proba") and (
+        shares.min() < 0 or not np.allclose(shares.sum(axis=1), 1)
+    ):
         yield "predict_proba does not return probabilities: each row must be non-negative and add up to 1."
 
 

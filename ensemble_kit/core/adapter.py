@@ -153,10 +153,10 @@ class AdaptedMember:
         output = np.zeros((len(data), self.n_outputs))
         if self.votes or not hasattr(self.learner, "predict_proba"):
             labels = self._shaped(_explained(data, self.learner.predict, X), "predict", (len(data), 1))
-            output[np.arange(len(data)), self._positions(labels[:, 0])] = 1
+            output[np.arange(len(data)), self._positions(labels[:, 0], data)] = 1
         else:
             seen = (
-                self._positions(np.asarray(self.learner.classes_))
+                self._positions(np.asarray(self.learner.classes_), data)
                 if hasattr(self.learner, "classes_")
                 else self.seen
             )
@@ -197,14 +197,14 @@ class AdaptedMember:
             )
         return values.reshape(shape)
 
-    def _positions(self, labels: np.ndarray) -> np.ndarray:
+    def _positions(self, labels: np.ndarray, data: Data) -> np.ndarray:
         assert self.classes is not None
         try:
             return label_positions(labels, self.classes)
         except KeyError as error:
             raise ValueError(
                 f"{type(self.learner).__name__} predicted {error}, which is not one of the labels "
-                f"{self.classes[:10].tolist()}."
+                f"{self.classes[:10].tolist()}.{_advice(self.learner, data)}"
             ) from None
 
 

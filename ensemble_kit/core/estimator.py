@@ -9,7 +9,7 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
-from ensemble_kit.core.learner_settings import nested_settings, resolve_changes
+from ensemble_kit.core.learner_settings import make_copyable, nested_settings, resolve_changes
 from ensemble_kit.core.settings import check_settings, fitted, setting
 from ensemble_kit.data.containers import as_table
 from ensemble_kit.data.dataset import Data
@@ -40,6 +40,11 @@ class Estimator(BaseEstimator):
         tags.input_tags.allow_nan = tags.input_tags.sparse = True
         tags.target_tags.required = True
         return tags
+
+    def __sklearn_clone__(self) -> Self:
+        for part in self.get_params().values():
+            make_copyable(part)
+        return super().__sklearn_clone__()
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         own = super().get_params(deep=False)

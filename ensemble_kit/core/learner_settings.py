@@ -1,9 +1,11 @@
 """Reads, changes and copies a learner: a scikit-learn estimator, a dataclass, attrs or a plain class."""
 
 import copy
+import copyreg
 import inspect
 from typing import Any
 
+import attrs
 import numpy as np
 from sklearn.base import clone
 from sklearn.utils import get_tags
@@ -13,11 +15,11 @@ def settings_of(learner: Any) -> dict[str, Any]:
     """Its settings, with those of learners inside it as `outer__inner`."""
     if hasattr(learner, "get_params"):
         return learner.get_params(deep=True)
-    names = [*_constructor_arguments(learner), *getattr(learner, "__dict__", ())]
+    names = [*_constructor_arguments(learner), *_class_defaults(learner), *getattr(learner, "__dict__", ())]
     own = {
         name: getattr(learner, name)
         for name in names
-        if hasattr(learner, name) and "_" not in (name[0], name[-1])
+        if "_" not in (name[0], name[-1]) and hasattr(learner, name)
     }
     return own | nested_settings(own)
 
@@ -40,6 +42,7 @@ def with_settings(learner: Any, changes: dict[str, Any]) -> Any:
     if hasattr(learner, "set_params"):
         learner.set_params(**changes)
         return learner
+    make_copyable(learner)
     changes = resolve_changes(learner, settings_of(learner), changes)
     arguments = _constructor_arguments(learner)
     through_constructor = {name: changes[name] for name in arguments if name in changes}
@@ -100,14 +103,30 @@ def resolve_changes(owner: Any, current: dict[str, Any], changes: dict[str, Any]
 
 
 def fresh_copy(learner: Any) -> Any:
-    return clone(learner) if hasattr(learner, "get_params") else copy.deepcopy(learner)
+    if hasattr(learner, "get_params"):
+        return clone(learner)
+    make_copyable(learner)
+    return copy.deepcopy(learner)
+
+
+def make_copyable(part: Any) -> None:
+    """Let `copy` and `pickle` take an attrs learner whose fitted fields have no value yet.
+
+    The pickling that attrs gives a class with slots reads every field, and so raises before `fit`.
+    """
+    cls = type(part)
+    is_incomplete = attrs.has(cls) and not all(hasattr(part, field.name) for field in attrs.fields(cls))
+    if is_incomplete and "__slots__" in vars(cls) and attrs.inspect(cls).added_pickling:
+        copyreg.pickle(cls, _fields_with_values)
+
+
+def _fields_with_values(learner: Any) -> tuple[Any, ...]:
+    names = [field.name for field in attrs.fields(type(learner)) if hasattr(learner, field.name)]
+    return object.__new__, (type(learner),), {name: getattr(learner, name) for name in names}
 
 
 def seed_names(learner: Any) -> list[str]:
-    names = [name for name in settings_of(learner) if name.split("__")[-1] == "random_state"]
-    return names or (
-        ["random_state"] if hasattr(learner, "random_state") and not hasattr(learner, "set_params") else []
-    )
+    return [name for name in settings_of(learner) if name.split("__")[-1] == "random_state"]
 
 
 def kind_of(learner: Any) -> str | None:
@@ -116,6 +135,12 @@ def kind_of(learner: Any) -> str | None:
         return get_tags(learner).estimator_type
     except AttributeError:
         return "classifier" if hasattr(learner, "predict_proba") else None
+
+
+def _class_defaults(learner: Any) -> list[str]:
+    """Plain values in the body of its class, such as `random_state = None`; not methods or properties."""
+    bodies = (vars(cls) for cls in type(learner).__mro__[:-1])
+    return [name for body in bodies for name, value in body.items() if not hasattr(value, "__get__")]
 
 
 def _constructor_arguments(learner: Any) -> list[str]:

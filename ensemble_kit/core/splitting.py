@@ -45,7 +45,7 @@ def folds_of(cv: Any, data: Data, groups: np.ndarray | None, present: np.ndarray
         positions, pairs = np.arange(len(data)), cv.split(data.X, data.y, groups)
     else:
         positions, pairs = np.where(present, np.cumsum(present) - 1, -1), cv  # These count absent rows too.
-    folds = [(_rows_of(training, positions), _rows_of(testing, positions)) for training, testing in pairs]
+    folds = [_fold_of(pair, positions) for pair in pairs]
     folds = [(training, testing) for training, testing in folds if len(training) and len(testing)]
     if not folds:
         raise ValueError("cv gave no fold that has both training and test rows.")
@@ -54,9 +54,11 @@ def folds_of(cv: Any, data: Data, groups: np.ndarray | None, present: np.ndarray
     return folds
 
 
-def _rows_of(given: Any, positions: np.ndarray) -> np.ndarray:
+def _fold_of(pair: Any, positions: np.ndarray) -> Split:
     try:
-        rows = positions[np.asarray(given)] if len(given) else positions[:0]
-    except IndexError as error:
-        raise ValueError(f"cv does not fit the {len(positions)} rows of X: {error}.") from None
-    return rows[rows >= 0]
+        training, testing = (positions[np.asarray(rows)] if len(rows) else positions[:0] for rows in pair)
+    except (IndexError, TypeError, ValueError) as error:
+        raise ValueError(
+            f"cv must give (train, test) positions among {len(positions)} rows: {error}."
+        ) from None
+    return training[training >= 0], testing[testing >= 0]

@@ -22,7 +22,9 @@ class RawColumn:
     problem: str = ""  #: what is wrong with a column of kind "other"
 
     def is_empty(self) -> bool:
-        return bool(np.all(self.values < 0 if self.levels is not None else np.isnan(self.values)))
+        if self.levels is not None:
+            return bool(self.values.max() < 0)
+        return bool(np.isnan(self.values[0]) and np.isnan(self.values).all())
 
 
 def raw_columns(X: Any) -> Iterator[RawColumn]:
@@ -48,8 +50,6 @@ def _from_objects(values: np.ndarray) -> RawColumn:
     import pandas as pd
 
     present = ~pd.isna(values)
-    if not present.any():  # It could be of any kind, and a category accepts whatever later tables hold.
-        return RawColumn("category", np.full(len(values), -1), [])
     found = pd.api.types.infer_dtype(values[present])
     if found in ("date", "datetime", "datetime64"):
         return _from_pandas(pd.Series(pd.to_datetime(values, utc=True)))

@@ -24,11 +24,12 @@ class Column:
     name: Any  #: the position, in a table without names
     kind: str = "number"  #: "number", "date", "duration", "category", "ordered", or "other" if unreadable
     categories: tuple[Any, ...] | None = None  #: sorted by value, unless they are "ordered"
+    was_empty: bool = False  #: if so, its kind is only a guess, and later tables may hold any other
 
     @classmethod
     def infer(cls, name: Any, raw: RawColumn) -> "Column":
         if raw.levels is None:
-            return cls(name, raw.kind)
+            return cls(name, raw.kind, was_empty=raw.is_empty())
         check_limit(len(raw.levels), MAX_CATEGORIES, f"categories in column {name!r}")
         if raw.kind == "ordered":
             return cls(name, raw.kind, tuple(raw.levels))
@@ -46,7 +47,7 @@ class Column:
         if self.categories is None:
             if raw.kind == self.kind:
                 return raw.values
-            if raw.is_empty():
+            if self.was_empty or raw.is_empty():
                 return np.full(len(raw.values), np.nan)
             if raw.levels and self.kind == "number" and all(map(_is_number, raw.levels)):
                 return np.array([*raw.levels, np.nan], dtype=float)[raw.values]

@@ -173,6 +173,9 @@ def _check_complete(y: np.ndarray, rows: np.ndarray | None) -> None:
         import pandas as pd
 
         absent = pd.isna(y)
+        if y.dtype == object:
+            present = np.where(absent, None, y)  # pd.NA cannot be compared.
+            absent |= (present == np.inf) | (present == -np.inf)
     else:
         absent = ~np.isfinite(y) if y.dtype.kind == "f" else np.zeros(1, dtype=bool)
     if absent.any():
