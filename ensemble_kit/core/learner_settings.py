@@ -1,9 +1,12 @@
-"""Reads, changes and copies a learner, be it a scikit-learn estimator, a dataclass, attrs or a plain class."""
+"""Reads, changes and copies a learner: a scikit-learn estimator, a dataclass, attrs or a plain class."""
 
 import copy
+import copyreg
 import inspect
 from typing import Any
 
+import attrs
+import numpy as np
 from sklearn.base import clone
 from sklearn.utils import get_tags
 
@@ -12,11 +15,11 @@ def settings_of(learner: Any) -> dict[str, Any]:
     """Its settings, with those of learners inside it as `outer__inner`."""
     if hasattr(learner, "get_params"):
         return learner.get_params(deep=True)
-    names = [*_constructor_arguments(learner), *getattr(learner, "__dict__", ())]
+    names = [*_constructor_arguments(learner), *_class_defaults(learner), *getattr(learner, "__dict__", ())]
     own = {
         name: getattr(learner, name)
         for name in names
-        if hasattr(learner, name) and "_" not in (name[0], name[-1])
+        if "_" not in (name[0], name[-1]) and hasattr(learner, name)
     }
     return own | nested_settings(own)
 
@@ -39,18 +42,39 @@ def with_settings(learner: Any, changes: dict[str, Any]) -> Any:
     if hasattr(learner, "set_params"):
         learner.set_params(**changes)
         return learner
+    make_copyable(learner)
     changes = resolve_changes(learner, settings_of(learner), changes)
     arguments = _constructor_arguments(learner)
-    if set(changes) <= set(arguments) and all(hasattr(learner, name) for name in arguments):
-        # Through the constructor, which may work out other attributes from these, or be frozen.
-        changed = type(learner)(**{name: getattr(learner, name) for name in arguments} | changes)
-        for name in getattr(learner, "__dict__", {}).keys() - getattr(changed, "__dict__", {}).keys():
-            object.__setattr__(changed, name, getattr(learner, name))
-        return changed
-    changed = copy.copy(learner)
+    through_constructor = {name: changes[name] for name in arguments if name in changes}
+    if through_constructor and all(hasattr(learner, name) for name in arguments):
+        changed = _constructed_again(learner, arguments, through_constructor)
+        changes = {name: value for name, value in changes.items() if name not in arguments}
+    else:
+        changed = copy.copy(learner)
     for name, value in changes.items():
-        object.__setattr__(changed, name, value)
+        object.__setattr__(changed, name, value)  # It may be frozen.
     return changed
+
+
+def _constructed_again(learner: Any, arguments: list[str], changes: dict[str, Any]) -> Any:
+    """A copy in which whatever the constructor works out from the changed arguments is new.
+
+    The rest stays as the learner has it, which may not be what the constructor would give.
+    """
+    current = {name: getattr(learner, name) for name in arguments}
+    unchanged, changed = type(learner)(**current), type(learner)(**current | changes)
+    for name in {*arguments, *getattr(learner, "__dict__", ())} - changes.keys():
+        is_stored = not isinstance(getattr(type(learner), name, None), property)
+        if is_stored and _are_equal(getattr(unchanged, name, None), getattr(changed, name, None)):
+            object.__setattr__(changed, name, getattr(learner, name))
+    return changed
+
+
+def _are_equal(first: Any, second: Any) -> bool:
+    try:
+        return first is second or bool(np.all(first == second))
+    except ValueError:  # Arrays of different shapes, or inside a list.
+        return False
 
 
 def resolve_changes(owner: Any, current: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
@@ -79,22 +103,44 @@ def resolve_changes(owner: Any, current: dict[str, Any], changes: dict[str, Any]
 
 
 def fresh_copy(learner: Any) -> Any:
-    return clone(learner) if hasattr(learner, "get_params") else copy.deepcopy(learner)
+    if hasattr(learner, "get_params"):
+        return clone(learner)
+    make_copyable(learner)
+    return copy.deepcopy(learner)
+
+
+def make_copyable(part: Any) -> None:
+    """Let `copy` and `pickle` take an attrs learner whose fitted fields have no value yet.
+
+    The pickling that attrs gives a class with slots reads every field, and so raises before `fit`.
+    """
+    cls = type(part)
+    is_incomplete = attrs.has(cls) and not all(hasattr(part, field.name) for field in attrs.fields(cls))
+    if is_incomplete and "__slots__" in vars(cls) and attrs.inspect(cls).added_pickling:
+        copyreg.pickle(cls, _fields_with_values)
+
+
+def _fields_with_values(learner: Any) -> tuple[Any, ...]:
+    names = [field.name for field in attrs.fields(type(learner)) if hasattr(learner, field.name)]
+    return object.__new__, (type(learner),), {name: getattr(learner, name) for name in names}
 
 
 def seed_names(learner: Any) -> list[str]:
-    names = [name for name in settings_of(learner) if name.split("__")[-1] == "random_state"]
-    return names or (
-        ["random_state"] if hasattr(learner, "random_state") and not hasattr(learner, "set_params") else []
-    )
+    return [name for name in settings_of(learner) if name.split("__")[-1] == "random_state"]
 
 
 def kind_of(learner: Any) -> str | None:
-    """ "classifier" or "regressor", if the learner says which it is."""
+    """Whether the learner says that it is a "classifier" or a "regressor", if it does."""
     try:
         return get_tags(learner).estimator_type
     except AttributeError:
         return "classifier" if hasattr(learner, "predict_proba") else None
+
+
+def _class_defaults(learner: Any) -> list[str]:
+    """Plain values in the body of its class, such as `random_state = None`; not methods or properties."""
+    bodies = (vars(cls) for cls in type(learner).__mro__[:-1])
+    return [name for body in bodies for name, value in body.items() if not hasattr(value, "__get__")]
 
 
 def _constructor_arguments(learner: Any) -> list[str]:

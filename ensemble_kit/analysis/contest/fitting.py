@@ -9,8 +9,9 @@ from sklearn.utils.metaestimators import available_if
 
 from ensemble_kit.analysis.contest.problem import Problem
 from ensemble_kit.analysis.contest.rows import Rows
-from ensemble_kit.core.adapter import _weight_argument
+from ensemble_kit.core.adapter import weight_argument
 from ensemble_kit.core.learner_settings import fresh_copy
+from ensemble_kit.core.sampling import by_weight
 
 
 @attrs.frozen(eq=False)
@@ -21,7 +22,7 @@ class Answers:
     probabilities: np.ndarray | None = None  # A column for every class, even one absent from training.
     margins: np.ndarray | None = None  # `decision_function`, of a model that gives no probabilities.
 
-    def take(self, rows: np.ndarray) -> "Answers":
+    def take(self, rows: np.ndarray | slice) -> "Answers":
         probabilities = None if self.probabilities is None else self.probabilities[rows]
         return Answers(
             self.predictions[rows], probabilities, None if self.margins is None else self.margins[rows]
@@ -49,7 +50,7 @@ class NumberedLabels(ClassifierMixin, BaseEstimator):
 
 def fit_copy(model: Any, rows: Rows, seed: int) -> Any:
     """A fitted copy of `model`. One that takes no weights learns from a weighted resample."""
-    keyword, is_required = _weight_argument(model)
+    keyword, is_required = weight_argument(model)
     if rows.weights is not None and not keyword:
         rows = _resample(rows, seed)
     weights = {keyword: rows.row_weights} if keyword and (is_required or rows.weights is not None) else {}
@@ -65,14 +66,14 @@ def fit_copy(model: Any, rows: Rows, seed: int) -> Any:
 
 
 def takes_weights(model: Any) -> bool:
-    return _weight_argument(model)[0] is not None
+    return weight_argument(model)[0] is not None
 
 
 def _resample(rows: Rows, seed: int) -> Rows:
     present = np.flatnonzero(rows.row_weights)
     weights = rows.row_weights[present]
     if np.ptp(weights) > 0:
-        present = np.random.default_rng(seed).choice(present, len(present), p=weights / weights.sum())
+        present = np.repeat(present, by_weight(weights, np.random.default_rng(seed)))
     return rows.take(present)
 
 
