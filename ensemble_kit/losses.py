@@ -201,7 +201,12 @@ class Exponential(LogLoss):
     def terms(self, y: np.ndarray, scores: np.ndarray) -> Terms:
         sign = 1 - 2 * y
         value = _exp(sign * scores)
-        return value, sign * value, value
+        return value, sign * value, 1.0  # Splits that are weighted by its own hessian overfit.
+
+    def leaf_value(self, y: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> float:
+        """A Newton step."""
+        value, gradient, _ = self.terms(y, scores)
+        return -(gradient * weights).sum() / (value * weights).sum()
 
     def inverse_link(self, scores: np.ndarray) -> np.ndarray:
         return LogLoss.inverse_link(self, 2 * scores)
@@ -217,8 +222,12 @@ class Softmax(BuiltInLoss):
     max_step: ClassVar[float] = 10.0
 
     def terms(self, y: np.ndarray, scores: np.ndarray) -> Terms:
-        shares, shifted, total = self._shares(scores)
-        return np.log(total) - (y.T * shifted).sum(axis=0), (shares - y.T).T, (shares * (1 - shares)).T
+        shares, highest, total = self._shares(scores)
+        value, hessian = np.log(total) + highest, np.empty_like(shares)
+        for position in range(len(shares)):
+            own = np.ascontiguousarray(y[:, position]), np.ascontiguousarray(scores[:, position])
+            _softmax_terms(*own, value, shares[position], hessian[position])
+        return value, shares.T, hessian.T
 
     def constant(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         scores = self.link(np.average(y, axis=0, weights=weights))
@@ -232,14 +241,11 @@ class Softmax(BuiltInLoss):
 
     @staticmethod
     def _shares(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """By class, (k, n): the probabilities, and the scores less the row's highest; and the divisors (n,)."""
-        by_class = np.ascontiguousarray(scores.T)
-        shifted = by_class - by_class.max(axis=0)
-        shares = _exp(shifted)
-        # `sum` would add a single row in another order than it does many.
-        total = shares.sum(axis=0) if shares.shape[1] > 1 else shares.cumsum(axis=0)[-1]
-        shares /= total
-        return shares, shifted, total
+        """The probabilities by class (k, n); each row's highest score; and the sums of exp(score - highest)."""
+        shares = np.array(scores.T, dtype=float, order="C")
+        highest, total = shares[0].copy(), np.zeros(len(scores))
+        _softmax_in_place(shares, highest, total)
+        return shares, highest, total
 
 
 def weighted_quantile(values: np.ndarray, weights: np.ndarray, quantile: float) -> float:
@@ -279,3 +285,26 @@ def _logistic_terms(y: Any, scores: Any, value: Any, gradient: Any, hessian: Any
         other = hessian[i] * likelier
         gradient[i] = (1 - y[i]) - other if scores[i] > 0 else other - y[i]
         hessian[i] = likelier * other
+
+
+@kernel
+def _softmax_in_place(by_class: Any, highest: Any, total: Any) -> None:
+    for scores in by_class:
+        for i in range(len(total)):
+            highest[i] = max(highest[i], scores[i])
+    for scores in by_class:
+        for i in range(len(total)):
+            scores[i] = exp(scores[i] - highest[i])
+            total[i] += scores[i]
+    for scores in by_class:
+        for i in range(len(total)):
+            scores[i] /= total[i]
+
+
+@kernel
+def _softmax_terms(y: Any, scores: Any, value: Any, shares: Any, hessian: Any) -> None:
+    """One class's part of the value, and its hessian. Its shares become its gradient."""
+    for i in range(len(value)):
+        value[i] -= y[i] * scores[i]
+        hessian[i] = shares[i] * (1 - shares[i])
+        shares[i] -= y[i]

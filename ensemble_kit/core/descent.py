@@ -1,6 +1,7 @@
 """A loss on some rows, as boosting lowers it: the running scores, their derivatives, and line searches."""
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from ensemble_kit.machine.compiling import kernel
 from ensemble_kit.parallel import blocks, each
 from ensemble_kit.protocols import Task
 
-_BLOCK_VALUES = 1 << 15  # A block's temporaries then stay in the cache.
+_BLOCK_VALUES = 1 << 14  # A block's temporaries then stay in the cache.
 
 
 def loss_targets(data: Data) -> np.ndarray:
@@ -29,23 +30,15 @@ class Descent:
 
     def __init__(self, loss: Any, data: Data, scores: np.ndarray, needs_derivatives: bool = True) -> None:
         self.y, self.weights, self.scores = loss_targets(data), data.weights, np.asfortranarray(scores)
-        self._given, self._total_weight, self._needs_derivatives = (
-            loss,
-            data.total(data.weights.sum()),
-            needs_derivatives,
-        )
-        self._total = data.total
+        self._given, self._needs_derivatives, self._total = loss, needs_derivatives, data.total
+        self._total_weight = data.total(data.weights.sum())
         self.loss = loss  #: for this round
         self.measure = self._adapted()  #: for `step`'s result, which must be comparable between rounds
-        if needs_derivatives:
-            self.downhill, self.curvature = np.empty_like(self.scores), np.empty_like(self.scores)
-        self._blocks = blocks(len(data), max(_BLOCK_VALUES // scores.shape[1], 1024))
-        overridden = [
-            n
-            for n in ("value", "gradient", "hessian")
-            if getattr(type(loss), n, None) is not vars(BuiltInLoss)[n]
-        ]
-        self._has_terms = not overridden
+        self.downhill, self.curvature = (np.empty_like(self.scores[: len(data) * needs_derivatives]) for _ in "gh")
+        self._blocks = blocks(len(data), max(_BLOCK_VALUES // scores.shape[1], 2048))
+        self._has_terms = all(  # Unless a subclass has replaced one of them.
+            getattr(type(loss), name, None) is vars(BuiltInLoss)[name] for name in ("value", "gradient", "hessian")
+        )
 
     def _adapted(self) -> Any:
         given = self._given
@@ -59,25 +52,27 @@ class Descent:
             output, self.loss = None, self._adapted()
         sums = each(functools.partial(self._step_block, output, weight), self._blocks)
         mean_loss = self._total(sum(sums)) / self._total_weight
-        if not np.isfinite(mean_loss):
-            raise ValueError(
-                f"{type(self.loss).__name__} gave NaN or infinity. Check the loss, scale y down or lower learning_rate."
-            )
+        if not math.isfinite(mean_loss):
+            name = type(self.loss).__name__
+            raise ValueError(f"{name} gave NaN or infinity. Scale y down, or lower learning_rate.")
         return mean_loss
 
     def _step_block(self, output: np.ndarray | None, weight: float, rows: slice) -> float:
-        y, scores, weights = self.y[rows], self.scores[rows], self.weights[rows]
         if output is not None:
-            scores += weight * output[rows]
-        value, gradient, hessian = self._terms(y, flat(scores))
+            _advance(self.scores.T, output.T, weight, rows.start, rows.stop)
+        weights = self.weights[rows]
+        value, gradient, hessian = self._terms(self.y[rows], flat(self.scores[rows]))
         if self._needs_derivatives:
-            np.multiply(gradient.T, -weights, out=flat(self.downhill[rows]).T)
-            np.multiply(np.transpose(hessian), weights, out=flat(self.curvature[rows]).T)
+            _weigh(_by_output(gradient), weights, -1.0, self.downhill.T, rows.start)
+            if isinstance(hessian, np.ndarray):
+                _weigh(_by_output(hessian), weights, 1.0, self.curvature.T, rows.start)
+            elif output is None:  # A constant is written once.
+                self.curvature[rows] = hessian * weights[:, None]
         return weighted_sum(value, weights)
 
     def _terms(self, y: np.ndarray, scores: np.ndarray) -> tuple[Any, Any, Any]:
         loss = self.loss
-        if self._needs_derivatives and self._has_terms:
+        if self._has_terms:
             value, gradient, hessian = loss.terms(y, scores)
             return value if self.measure is loss else self.measure.value(y, scores), gradient, hessian
         value = self._checked("value", self.measure.value(y, scores), y.shape[:1])
@@ -157,6 +152,26 @@ class Descent:
                 return far
             near, far = far, sign * min(4 * abs(far), limit)
         return brentq(slope, near, far, xtol=1e-300, rtol=1e-7, maxiter=80, disp=False)
+
+
+def _by_output(values: np.ndarray) -> np.ndarray:
+    return values[None] if values.ndim == 1 and values.flags.c_contiguous else np.ascontiguousarray(np.atleast_2d(values.T))
+
+
+@kernel
+def _advance(scores: Any, outputs: Any, weight: float, start: int, stop: int) -> None:
+    for output in range(len(scores)):
+        some, steps = scores[output, start:stop], outputs[output, start:stop]
+        for row in range(len(some)):
+            some[row] += weight * steps[row]
+
+
+@kernel
+def _weigh(values: Any, weights: Any, sign: float, out: Any, start: int) -> None:
+    for output in range(len(out)):
+        some, weighted = values[output], out[output, start:]
+        for row in range(len(weights)):
+            weighted[row] = sign * weights[row] * some[row]
 
 
 @kernel

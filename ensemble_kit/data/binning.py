@@ -26,7 +26,7 @@ COLUMN = np.dtype(
         ("usual_code", np.int64),  # The most common code; in sparse storage, that of rows with no entry.
         ("n_unusual", np.int64),  # How many rows have another code.
         ("rank", np.int64),  # From 1, among the columns that vary, so that constant ones (0) affect no seed.
-        ("is_listed", np.int64),  # Nearly all rows have the usual code: see `trees.histogram.Layout`.
+        ("is_listed", np.int64),  # Nearly all rows have the usual code: see `trees.layout.Layout`.
     ]
 )
 

@@ -104,7 +104,20 @@ class Encoder:
         rows = self.data.total(np.bincount(cells, weights > 0, sizes.size)).reshape(sizes.shape)
         # A training row always counts itself, so the rarest grade that a tree can learn is "seen once".
         counts = np.broadcast_to(np.maximum(rows.sum(axis=0), 1), sizes.shape)
-        return [_grade(table, rows) for table in (counts, *means)]
+        count, *graded = (_grade(table, rows) for table in (counts, *means))
+        if self._matters(cells % n_levels, n_levels, targets):
+            return [count, *graded]
+        # Columns of noise would win some splits, so they are made constant.
+        return [count * self._matters(count.take(cells), N_GRADES, targets), *map(np.zeros_like, graded)]
+
+    def _matters(self, groups: np.ndarray, n_groups: int, targets: np.ndarray) -> bool:
+        """Whether the targets of rows in one group agree by two standard errors more than chance."""
+        agreement = variance = 0.0
+        for target in targets:
+            powers = target, target * target, (target * target) ** 2
+            sums, squares, fourths = self.data.total(np.array([np.bincount(groups, p, n_groups) for p in powers]))
+            agreement, variance = agreement + (sums**2 - squares).sum(), variance + 2 * (squares**2 - fourths).sum()
+        return bool(agreement > 2 * np.sqrt(max(variance, 0)) + 1e-9)
 
 
 def _grade(table: np.ndarray, rows: np.ndarray) -> np.ndarray:

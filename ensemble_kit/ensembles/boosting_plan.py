@@ -61,7 +61,7 @@ class Planned(TreeSettings, Ensemble):
     n_iter_no_change: int | None = setting(default=None, allowed=NONE | integer(1))
     tol: float = setting(default=0.0, allowed=number("[0, inf)"))
     validation_fraction: float = setting(default=0.15, allowed=number("(0, 1)"))
-    cv: Any = setting(default=None, allowed=NONE | having("a splitter", "split", "get_n_splits"))
+    cv: Any = setting(default=None, allowed=NONE | having("a splitter", "split", "get_n_splits") | having("(train, test) pairs", "__iter__"))
 
     max_depth: Any = _tree_setting(default="auto", name="max_depth")
     max_leaf_nodes: Any = _tree_setting(default="auto", name="max_leaf_nodes")

@@ -14,6 +14,7 @@ from ensemble_kit.core.sampling import without_replacement
 from ensemble_kit.core.settings import CLASS_WEIGHT, fitted, having, number, one_of, setting, share_of
 from ensemble_kit.core.starting_point import StartingPoint
 from ensemble_kit.ensembles.boosting_plan import Planned
+from ensemble_kit.parallel import each, n_threads
 from ensemble_kit.protocols import Member
 
 _LOSS = having("a loss object", "value", "gradient")
@@ -79,12 +80,14 @@ class GradientBoosting(Planned):
             counts = without_replacement(n_rows, share_of(float(chosen["subsample"]), n_rows), turn.random)
         # Where the hessian is nearly 0, a Newton step is unbounded; a high rate needs a tighter bound.
         max_step = getattr(self.loss_, "max_step", np.inf) * min(1.0, 0.3 / chosen["learning_rate"])
-        parts = []
-        for output in range(run.n_outputs):
-            task = descent.task(
-                output, counts, max_step, features=features, seed=(turn.seed + output) % 2**32
-            )
-            parts.append(run.trainer.fit_member(task, out[:, output : output + 1]))
+
+        def fit_part(output: int) -> Member:
+            task = descent.task(output, counts, max_step, features=features, seed=(turn.seed + output) % 2**32)
+            return run.trainer.fit_member(task, out[:, output : output + 1])
+
+        # Many classes keep the threads busy with a member each, which needs no meetings between them.
+        is_shared_out = run.n_outputs >= 2 * n_threads() and not run.data.exchange
+        parts = each(fit_part, range(run.n_outputs), heavy=is_shared_out)
         return parts[0] if len(parts) == 1 else Abreast(tuple(parts))
 
     def vote(self, run: Run, output: np.ndarray) -> float:

@@ -148,6 +148,7 @@ class StumpTrainer:
             is_opposite = (
                 column in self._grids and n_classes == 2 and self._grids[column][0] < self._grids[column][1]
             )
+            is_opposite = is_opposite and not np.isneginf(self.data.column(features[column])).any()
             shares[0] = np.arange(2) != shares[1].argmax() if is_opposite else shares[1]
         gain = (merits.max() - merits[0]) / _TOTAL
         splits = np.array([(cut[0], 0, column, gain, cut[1])], dtype=SPLIT)

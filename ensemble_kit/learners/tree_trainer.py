@@ -21,7 +21,7 @@ from ensemble_kit.parallel import n_threads
 from ensemble_kit.protocols import Task
 from ensemble_kit.trees.forest import Forest
 from ensemble_kit.trees.grower import DirectGrower, Grower, TeamGrower, most_open_nodes
-from ensemble_kit.trees.histogram import Layout, lay_out
+from ensemble_kit.trees.layout import Layout, lay_out
 from ensemble_kit.trees.records import Rows, Table
 from ensemble_kit.trees.tree import Tree
 
@@ -158,7 +158,7 @@ class TreeTrainer:
 
     @functools.cached_property
     def _layout(self) -> Layout:
-        return lay_out(self.table, self.statistics, n_threads())
+        return lay_out(self.table, self.statistics, n_threads(), may_bundle=self.data.exchange is None)
 
     @functools.cached_property
     def _centre(self) -> np.ndarray:

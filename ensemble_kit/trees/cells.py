@@ -19,12 +19,12 @@ def count_of(rows: Any, row: int) -> float:
 def magnitudes(rows: Any, order: Any) -> tuple[float, float]:
     """The summed weights, and the summed absolute targets, of the rows listed."""
     weight = target = 0.0
-    for row in order:
-        weight += count_of(rows, row) * rows.weights[row]
     for output in range(len(rows.centre)):
-        targets, centre = rows.targets[output], rows.centre[output]
+        targets, centre, weight = rows.targets[output], rows.centre[output], 0.0
         for row in order:
-            target += count_of(rows, row) * abs(targets[row] - centre * rows.weights[row])
+            count = count_of(rows, row)
+            weight += count * rows.weights[row]
+            target += count * abs(targets[row] - centre * rows.weights[row])
     return weight, target
 
 
@@ -106,11 +106,10 @@ def round_afresh(rows: Any, order: Any, node: Any, rules: Any, cells: Any, total
 
 
 @inline
-def is_pure(rows: Any, order: Any) -> bool:
-    """Whether the listed rows all have the same targets."""
-    first, weights = order[0], rows.weights
-    for i in range(1, len(order)):
-        row = order[unsigned(i)]
+def are_like(rows: Any, order: Any, other: int) -> bool:
+    """Whether the listed rows all have the same targets as another row."""
+    first, weights = unsigned(other), rows.weights
+    for row in order:
         for output in range(len(rows.targets)):
             this, that = rows.targets[output, row] * weights[first], rows.targets[output, first] * weights[row]
             if abs(this - that) > 5e-16 * abs(this):

@@ -17,7 +17,7 @@ from ensemble_kit.trees.buckets import (
     n_at_most,
     shift_for,
 )
-from ensemble_kit.trees.cells import fill_cells, is_pure, magnitudes, round_afresh, value_leaf
+from ensemble_kit.trees.cells import are_like, fill_cells, magnitudes, round_afresh, value_leaf
 from ensemble_kit.trees.growth import add_leaf, add_split, can_split, draw, draw_feature, plant, pop, push, share_span
 from ensemble_kit.trees.partition import partition
 from ensemble_kit.trees.records import CONSTANT, FORBIDDEN, USABLE
@@ -74,7 +74,7 @@ def grow_directly(table: Any, rows: Any, growth: Any, direct: Any, resume: bool)
             if can_split(growth, slot):
                 waiting = _divide(table, rows, growth, direct, slot)
         order = growth.order[growth.spans[slot, 0, 0] : growth.spans[slot, 0, 1]]
-        pure, work = is_pure(rows, order), work + len(order) + 16
+        pure, work = are_like(rows, order[1:], order[0]), work + len(order) + 16
         if not pure and can_split(growth, slot) and _search(table, rows, growth, direct, slot, order):
             push(growth, slot)
         else:

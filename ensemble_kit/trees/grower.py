@@ -13,7 +13,7 @@ from ensemble_kit.parallel import background, check_cancelled, n_threads
 from ensemble_kit.trees.cells import pick_rows
 from ensemble_kit.trees.buckets import N_BUCKETS
 from ensemble_kit.trees.direct_search import COUNTED, Direct, grow_directly
-from ensemble_kit.trees.histogram import Layout
+from ensemble_kit.trees.layout import Layout
 from ensemble_kit.trees.records import CHOICE, NODE, PROGRESS, SPLIT, Growth, Rows, Table
 from ensemble_kit.trees.team_search import MAGNITUDES, ROOT_TOTAL, Team, grow_together
 
@@ -129,8 +129,8 @@ class TeamGrower(Grower):
         layout: Layout,
         exchange: Callable[[np.ndarray], None] | None = None,
     ) -> None:
-        n_rows, n_cells, n_groups = table.codes.shape[1], layout.first_cell[-1], len(layout.groups)
-        n_shards = n_useful_threads(n_rows, n_cells, len(layout.columns))
+        n_rows, n_cells, n_groups = table.codes.shape[1], layout.places["start"][-1], len(layout.groups)
+        n_shards = n_useful_threads(n_rows, n_cells, len(layout.places))
         super().__init__(table, rules, 2 * n_shards, 8 * (2 * n_groups + 2))
         self.layout, self.exchange = layout, exchange
         self.team = Team(
@@ -145,9 +145,10 @@ class TeamGrower(Grower):
             set_codes=np.empty((n_groups, 2, 64), dtype=np.int64),
             exchange=0,
         )
+        self._alone = contextlib.nullcontext(self.team)
 
     def _grow(self, rows: Rows) -> None:
-        with self._exchanging() as team:
+        with self._exchanging() if self.exchange else self._alone as team:
             arguments = self.table, self.layout, rows, self.growth, team
             session, resume = int(team.board[SESSION]), False
             # Compiled by the leader alone: the helpers join in from the second tree.
@@ -164,10 +165,8 @@ class TeamGrower(Grower):
     @contextlib.contextmanager
     def _exchanging(self) -> Iterator[Any]:
         """The team, with a callback that the kernel can reach. An error in it is raised afterwards."""
-        if self.exchange is None:
-            yield self.team
-            return
-        exchange, errors = self.exchange, []
+        exchange: Any = self.exchange
+        errors = []
         sums = {MAGNITUDES: self.team.shard_magnitudes[0], ROOT_TOTAL: self.growth.totals[0]}
 
         def call(what: int) -> int:

@@ -12,7 +12,7 @@ import numpy as np
 
 from ensemble_kit.data.binning import DENSE, SPARSE, threshold_between
 from ensemble_kit.machine.compiling import inline, inner, kernel, view
-from ensemble_kit.machine.instructions import call_back, flatten
+from ensemble_kit.machine.instructions import assume, call_back, flatten
 from ensemble_kit.machine.team import (
     JOB,
     claim,
@@ -22,7 +22,7 @@ from ensemble_kit.machine.team import (
     post,
     wait_until_finished,
 )
-from ensemble_kit.trees.cells import fill_cells, magnitudes
+from ensemble_kit.trees.cells import are_like, fill_cells, magnitudes
 from ensemble_kit.trees.growth import (
     add_leaf,
     add_split,
@@ -34,7 +34,7 @@ from ensemble_kit.trees.growth import (
     scramble,
     share_span,
 )
-from ensemble_kit.trees.histogram import count_bytes, count_list
+from ensemble_kit.trees.histogram import count_bytes, count_list, spread_bundles
 from ensemble_kit.trees.partition import partition
 from ensemble_kit.trees.records import USABLE
 from ensemble_kit.trees.split import best_cut, copy_cell, leaf_value, reset_choice, set_of, sort_categories
@@ -95,7 +95,7 @@ def grow_together(
             _scatter(table, team, growth.choices[slot].column)
         resume = True
         n_small = growth.totals[small, 0] & growth.rules[0].count_mask
-        work += n_small * len(layout.columns) + team.histograms.shape[1]
+        work += n_small * len(layout.places) + team.histograms.shape[1]
         is_wanted = _draw_features(growth, small, team.wanted[0]) | _draw_features(
             growth, slot, team.wanted[1]
         )
@@ -113,7 +113,7 @@ def grow_together(
             _run(table, layout, rows, growth, team, steps | _SEARCH, len(layout.groups), slot, small)
         for child, child_slot in enumerate((small, slot)):
             if child_slot >= 0:
-                if is_wanted and _choose(growth, len(layout.groups), child, child_slot):
+                if is_wanted and _choose(rows, growth, len(layout.groups), child, child_slot):
                     push(growth, child_slot)
                 else:
                     _close(rows, growth, child_slot)
@@ -180,7 +180,7 @@ def _spare(growth: Any, group: int, child: int) -> int:
 
 
 @inline
-def _choose(growth: Any, n_groups: int, child: int, slot: int) -> bool:
+def _choose(rows: Any, growth: Any, n_groups: int, child: int, slot: int) -> bool:
     """Give a node the best of the groups' choices, and say whether there is one."""
     best = -1
     for group in range(n_groups):
@@ -189,10 +189,23 @@ def _choose(growth: Any, n_groups: int, child: int, slot: int) -> bool:
             best < 0 or _beats(growth.choices[spare], growth.choices[best])
         ):
             best = spare
+    if best >= 0 and growth.choices[best].gain == 0 and _is_pure(rows, growth, slot):
+        return False
     if best >= 0:
         growth.choices[slot] = growth.choices[best]
         copy_cell(growth.lefts[best], growth.lefts[slot])
     return best >= 0
+
+
+@inline
+def _is_pure(rows: Any, growth: Any, slot: int) -> bool:
+    first, pure = -1, True
+    for part in range(0, growth.spans.shape[1], 2):
+        order = _rows_of(growth, slot, part)
+        if len(order):
+            first = int(order[0]) if first < 0 else first
+            pure &= are_like(rows, order, first)
+    return pure
 
 
 @inline
@@ -304,37 +317,45 @@ def _flat(histogram: Any, first_cell: int, last_cell: int) -> Any:
 @inline
 def _collect(layout: Any, growth: Any, team: Any, group: int, small: int, from_shards: int) -> None:
     """Make one group's part of the smaller child's histogram."""
-    first, last, which_list = layout.groups[group, 0], layout.groups[group, 1], layout.groups[group, 2]
-    histogram, start, stop = team.histograms[small], layout.first_cell[first], layout.first_cell[last]
+    part, histogram = layout.groups[group], team.histograms[small]
+    start, stop = layout.places[part.first_place].start, layout.places[part.last_place].start
     sums = _flat(histogram, start, stop)
-    sums[:] = 0
-    for shard in range(len(team.shard_totals)):
-        order = _rows_of(growth, small, 2 * shard)
-        if from_shards:
-            part = _flat(team.shard_histograms[shard], start, stop)
+    if from_shards:
+        first, second = _flat(team.shard_histograms[0], start, stop), _flat(team.shard_histograms[1], start, stop)
+        for i in range(len(sums)):
+            sums[i] = first[i] + second[i]
+        for shard in range(2, len(team.shard_totals)):
+            more = _flat(team.shard_histograms[shard], start, stop)
             for i in range(len(sums)):
-                sums[i] += part[i]
-        elif which_list < 0:
-            count_bytes(layout, first, last, order, growth.cells, histogram)
-        else:
-            count_list(layout.list_starts[which_list], layout.list_cells, order, growth.cells, histogram)
+                sums[i] += more[i]
+    else:
+        sums[:] = 0
+        for shard in range(len(team.shard_totals)):
+            order = _rows_of(growth, small, 2 * shard)
+            if part.list < 0:
+                count_bytes(layout, part.first_byte, part.last_byte, order, growth.cells, histogram)
+            else:
+                count_list(layout.list_starts[part.list], layout.list_cells, order, growth.cells, histogram)
+    spread_bundles(layout, part.first_byte, part.last_byte, histogram)
 
 
 @inline
 def _search(table: Any, layout: Any, growth: Any, team: Any, group: int, slot: int, small: int) -> None:
     """Complete both children's histograms of one group, and find the best split of each in it."""
+    assume((growth.totals.shape[1] == 2) & (growth.lefts.shape[1] == 2))
+    assume((team.histograms.shape[2] == 2) & (team.set_cells.shape[3] == 2))
     rules = growth.rules[0]
     for child in range(2):
         reset_choice(rules, growth.nodes[small], growth.choices[_spare(growth, group, child)])
-    for place in range(layout.groups[group, 0], layout.groups[group, 1]):
-        position, start, stop = layout.columns[place], layout.first_cell[place], layout.first_cell[place + 1]
-        column, cells = table.columns[position], team.histograms[small, start:stop]
-        if layout.groups[group, 2] >= 0:
-            for lane in range(2):
-                usual = growth.totals[small, lane]
-                for code in range(len(cells)):
-                    usual -= cells[code, lane]
-                cells[column.usual_code, lane] = usual
+    for place in layout.places[layout.groups[group].first_place : layout.groups[group].last_place]:
+        position, column = place.column, table.columns[place.column]
+        start, stop = place.first_bin, place.first_bin + column.n_bins + 1
+        cells = team.histograms[small, start:stop]
+        if place.skips_usual:
+            weight, target = growth.totals[small, 0], growth.totals[small, 1]
+            for code in range(len(cells)):
+                weight, target = weight - cells[code, 0], target - cells[code, 1]
+            cells[column.usual_code, 0], cells[column.usual_code, 1] = weight, target
         if slot >= 0:
             smaller, larger = flatten(cells), _flat(team.histograms[slot], start, stop)
             for i in range(len(larger)):
