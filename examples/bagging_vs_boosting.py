@@ -13,9 +13,9 @@ X, y = make_moons(600, noise=0.22, random_state=0)
 y[::12] = 1 - y[::12]  # Some wrong labels, for the deep tree to chase.
 models = {
     "deep tree": DecisionTreeClassifier(),
-    "100 bagged trees": BaggingClassifier(DecisionTreeClassifier(), n_estimators=100, max_samples=0.3),
+    "50 bagged trees": BaggingClassifier(DecisionTreeClassifier(), n_estimators=50, max_samples=0.3),
     "stump": DecisionStump(),
-    "100 boosted stumps": AdaBoostClassifier(DecisionStump(), n_estimators=100),
+    "50 boosted stumps": AdaBoostClassifier(DecisionStump(), n_estimators=50),
 }
 comparison = compare(X, y, models)
 bias_variance = comparison.bias_variance()
