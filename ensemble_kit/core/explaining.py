@@ -47,7 +47,7 @@ class Explainable:
                 kept["_tree_sum"] = TreeSum(self, [first, 1.0] if is_binary else None)
         except NotASumOfTrees as error:
             raise NotASumOfTrees(
-                f"SHAP values need a sum or mean of built-in trees, and this {type(self).__name__} is not one: "
+                f"SHAP needs a sum or mean of built-in trees, and this {type(self).__name__} is not one: "
                 f"{error}."
             ) from None
         return kept["_tree_sum"]

@@ -5,6 +5,7 @@ from typing import Any
 
 import attrs
 import numpy as np
+from sklearn.frozen import FrozenEstimator
 
 from ensemble_kit import losses
 from ensemble_kit.core.adapter import AdaptedMember
@@ -106,7 +107,8 @@ class TreeSum:
         if member.constant is not None:
             self.constant[place.outputs[member.constant]] += place.weights[member.constant]
             return
-        learner, name = member.learner, type(member.learner).__name__
+        learner = _learner_of(member)
+        name = type(learner).__name__
         if not _rule_of(learner).is_prediction or (votes and hasattr(learner, "committee_")):
             raise NotASumOfTrees(
                 f"what the inner {name} {'votes' if votes else 'predicts'} is not linear in its trees"
@@ -122,7 +124,7 @@ class TreeSum:
                 part.offsets.append((attrs.evolve(alone, **{name: getattr(start, name)}), place.weights[0]))
         if start.model is None:
             return
-        learner, loss = start.model.learner, start.loss
+        learner, loss = _learner_of(start.model), start.loss
         if not hasattr(loss, "link") and start.model.classes is None:
             self._add_adapted(start.model, part, place, votes=False)
         elif _link_of(loss) and _link_of(loss) is _link_of(getattr(learner, "loss_", None)):
@@ -131,9 +133,13 @@ class TreeSum:
             raise NotASumOfTrees(f"its init, {type(learner).__name__}, goes through the link of its loss")
 
 
+def _learner_of(member: AdaptedMember) -> Any:
+    return member.learner.estimator if type(member.learner) is FrozenEstimator else member.learner
+
+
 def _inside(member: AdaptedMember, part: Part, place: _Place) -> _Place:
-    """The place of a member's learner. One that was fitted elsewhere may have its columns in another order."""
-    theirs, ours = member.learner.schema_, part.schema
+    """The place of a member's learner. One fitted elsewhere may have its columns in another order."""
+    theirs, ours = _learner_of(member).schema_, part.schema
     if theirs.has_names and ours.has_names:
         positions = {name: position for position, name in enumerate(ours.names)}
         return attrs.evolve(place, features=part.features[[positions[name] for name in theirs.names]])

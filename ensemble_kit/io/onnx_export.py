@@ -21,8 +21,9 @@ from ensemble_kit.io.exporting.trees import add_trees
 def to_onnx(model: Any) -> onnx.ModelProto:
     """A graph that gives a regressor's `prediction`, or a classifier's `label` and `probabilities`.
 
-    A model that was fitted on an array takes one input, `X`. One fitted on a data frame takes an (n, 1) input
-    for each column. Numbers are doubles, and text is strings. Anything else raises a `ValueError` that names it.
+    A model that was fitted on an array takes one input, `X`. One fitted on a data frame takes an (n, 1)
+    input for each column. Numbers are doubles, and text is strings. A model that cannot be expressed raises
+    a `ValueError` that names the part at fault.
     """
     if hasattr(model, "__sklearn_tags__"):
         check_is_fitted(model)

@@ -14,7 +14,7 @@ from ensemble_kit.trees.tree import Tree
 
 _BLOCK_ROWS = 128
 _MAX_BLOCK_VALUES = 1 << 22
-_WORK_PER_CALL = 1 << 20  # Splits times points: about a tenth of a second, after which Ctrl-C is heard.
+_WORK_PER_CALL = 1 << 19  # Splits times points: about a tenth of a second, after which Ctrl-C is heard.
 
 
 @attrs.frozen(eq=False)
@@ -80,7 +80,7 @@ class Explainer:
         def explain(span: slice) -> None:
             block, found = np.empty((n_lines, size)), np.empty((n_lines, size))
             scratch = Scratch(
-                np.empty(n_nodes, dtype=NODE), np.empty(n_steps, dtype=STEP), np.zeros(n_lines, dtype=np.int64),
+                np.empty(n_nodes, dtype=NODE), np.empty(n_steps, dtype=STEP), np.zeros(n_lines, np.int64),
                 *np.empty((2, n_steps, size)), *np.empty((2, n_steps, n_points, size)),
             )  # fmt: skip
             for start in range(span.start, span.stop, size):

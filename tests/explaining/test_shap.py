@@ -8,6 +8,7 @@ import pytest
 from scipy import sparse
 from sklearn.dummy import DummyRegressor
 from sklearn.exceptions import NotFittedError
+from sklearn.frozen import FrozenEstimator
 from sklearn.neighbors import KNeighborsRegressor
 
 import ensemble_kit as ek
@@ -208,7 +209,10 @@ def nested_models():
             ),
             "three",
         ),
-        (ek.VotingRegressor([("forest", forest), ("booster", booster)], weights=[1, 3]), "number"),
+        (
+            ek.VotingRegressor([("forest", forest), ("frozen", FrozenEstimator(elsewhere))], weights=[1, 3]),
+            "number",
+        ),
         (ek.VotingClassifier(classifiers, voting="soft"), "two"),
         (ek.VotingClassifier(trees, weights=[2, 1]), "three"),
     ]

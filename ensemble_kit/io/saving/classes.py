@@ -27,7 +27,7 @@ _PUBLIC = [getattr(module, name) for module in (ensembles, learners, losses) for
 
 BUILT_IN: dict[str, Any] = {cls.__name__: cls for cls in (*_RECORDS, *filter(attrs.has, _PUBLIC))}
 
-#: Stored once, however many members use them. Nothing else is, so a small file cannot unfold into a huge model.
+#: Stored once, however many members use them. Nothing else is, so a small file cannot be a huge model.
 SHARED = (Encoding, NumericEncoding)
 
 

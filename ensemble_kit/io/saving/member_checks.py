@@ -117,6 +117,8 @@ def check_adapted(member: AdaptedMember) -> None:
     )
     if member.classes is not None:
         check_array(member.classes, "biufmMSUO", (member.n_outputs,), "a member's labels")
+        if is_built_in(member.learner) and hasattr(member.learner, "classes_"):
+            require(set(member.learner.classes_) <= set(member.classes), "a member has other labels")
     if member.seen is not None:
         check_positions(member.seen, member.n_outputs, "a member's classes")
 

@@ -32,7 +32,7 @@ _PARTS = {
 
 @attrs.define(slots=False, eq=False)
 class Placeholder:
-    """Stands for one of our objects inside a plug-in, as in a `Pipeline`: ours are stored and checked by us."""
+    """Stands for one of our objects inside a plug-in, as in a `Pipeline`. We store and check those."""
 
     number: int
 
@@ -109,7 +109,7 @@ def dump_plugins(plugins: list[Any]) -> tuple[bytes, set[str]]:
     except Exception as error:
         raise TypeError(
             f"Cannot save a model that holds {', '.join(sorted(set(map(full_name, plugins))))}: {error}. "
-            "Plugged-in classes and functions must be defined at the top level of a module, so not as lambdas."
+            "Plugged-in classes and functions must be at the top level of a module, and not be lambdas."
         ) from error
     return archive, {*inner, *map(full_name, plugins)} - {full_name(Placeholder)}
 

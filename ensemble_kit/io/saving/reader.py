@@ -52,6 +52,7 @@ class _Reader:
                 return self._array(*content)
             case "objects":
                 shape, items = content
+                require(_size(shape) == len(items), "an array has no valid shape")
                 return np.fromiter(map(self.read, items), dtype=object, count=len(items)).reshape(shape)
             case "scalar":
                 return self.read(content)[()]
@@ -69,11 +70,8 @@ class _Reader:
 
     def _array(self, name: str, shape: list[int], order: Any) -> np.ndarray:
         require(name == "split" or _PLAIN_DTYPE.fullmatch(name), "an array has an unknown type")
-        require(
-            len(shape) <= 8 and all(type(n) is int and n >= 0 for n in shape), "an array has no valid shape"
-        )
         dtype = SPLIT if name == "split" else np.dtype(name)
-        stored = np.frombuffer(self.take(math.prod(shape) * dtype.itemsize), dtype.newbyteorder("<"))
+        stored = np.frombuffer(self.take(_size(shape) * dtype.itemsize), dtype.newbyteorder("<"))
         if name == "split" or dtype.kind == "b":
             flags = stored["missing_right"] if name == "split" else stored
             require(flags.view(np.uint8).max(initial=0) <= 1, "a boolean is neither true nor false")
@@ -91,6 +89,15 @@ class _Reader:
         if isinstance(value, SHARED):
             self._shared.append(value)
         return value
+
+
+def _size(shape: list[int]) -> int:
+    is_valid = len(shape) <= 8 and all(type(length) is int and length >= 0 for length in shape)
+    # An empty array takes no bytes, so nothing else would limit how many empty rows it has.
+    require(
+        is_valid and (all(shape) or math.prod(filter(None, shape)) < 2**16), "an array has no valid shape"
+    )
+    return math.prod(shape)
 
 
 def _estimator(cls: Any, state: dict[str, Any]) -> Any:

@@ -4,6 +4,7 @@ import datetime
 import decimal
 import fractions
 import functools
+import operator
 import sys
 import uuid
 import zoneinfo
@@ -52,11 +53,12 @@ _FORMS = {
     "set": Form(set, lambda items: sorted(items, key=repr), lambda *items: set(items)),
     "frozenset": Form(frozenset, lambda items: sorted(items, key=repr), lambda *items: frozenset(items)),
     "dict": Form(dict, lambda mapping: map(list, mapping.items()), lambda *pairs: dict(pairs)),
-    "range": Form(range, _fields("start", "stop", "step"), range),
     "bytes": Form(bytes, lambda value: [value.hex()], bytes.fromhex),
     "decimal": _as_text(decimal.Decimal, decimal.Decimal),
     "fraction": Form(
-        fractions.Fraction, _fields("numerator", "denominator"), lambda a, b: fractions.Fraction(a, int(b))
+        fractions.Fraction,
+        _fields("numerator", "denominator"),
+        lambda a, b: fractions.Fraction(a, operator.index(b)),
     ),
     "uuid": _as_text(uuid.UUID, uuid.UUID),
     "date": _as_text(datetime.date, datetime.date.fromisoformat),

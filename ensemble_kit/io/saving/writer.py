@@ -9,6 +9,7 @@ import numpy as np
 
 import ensemble_kit
 from ensemble_kit.core.estimator import Estimator
+from ensemble_kit.io.saving.checks import check_object
 from ensemble_kit.io.saving.classes import SHARED, full_name, is_built_in
 from ensemble_kit.io.saving.plugins import dump_plugins, take_out
 from ensemble_kit.io.saving.values import form_of, tag_of
@@ -44,7 +45,7 @@ class _Writer:
         kind = type(value)
         if value is None or kind in (bool, int, str) or (kind is float and math.isfinite(value)):
             return value
-        if kind is list:
+        if kind in (list, range):  # Kept as a range, a few bytes could stand for any number of items.
             return [self.write(item) for item in value]
         if isinstance(value, np.ndarray):
             return self._array(value)
@@ -83,6 +84,7 @@ class _Writer:
         if not is_built_in(value):
             self.needs_trust.add(name)
         fields = {key: self.write(item) for key, item in _state(value).items()}
+        check_object(value)  # Better to learn now than from a file that will not load.
         if isinstance(value, SHARED):
             self._shared[id(value)] = len(self._shared)
         return {"object": [name, fields]}
@@ -95,6 +97,6 @@ def _state(value: Any) -> dict[str, Any]:
     # A callback watches one fit, in one process. It and scikit-learn's routing are no part of the model.
     return {
         name: item
-        for name, item in vars(value).items()
+        for name, item in sorted(vars(value).items())
         if name not in ("callback", "_metadata_request") and (is_subclass or not name.startswith("_"))
     }
