@@ -55,6 +55,13 @@ def test_a_tiny_table_still_gets_a_sensible_model(n_rows):
     assert GradientBoostingRegressor(random_state=0).fit(X, X[:, 0]).score(X, X[:, 0]) > 0.7
 
 
+@pytest.mark.parametrize("loss", ["poisson", "tweedie", "gamma"])
+def test_small_amounts_are_learned_as_well_as_large_ones(loss):
+    X, y = regression(noise=0.1)
+    model, amounts = GradientBoostingRegressor(loss=loss, learning_rate=0.3, random_state=0), np.exp(y / 2)
+    assert model.fit(X, amounts * 1e-6).score(X, amounts * 1e-6) > 0.95
+
+
 def test_a_class_of_one_row_still_gets_a_sensible_model():
     (X, y), (X_new, y_new) = classification(), classification(seed=1)
     y[0] = "z"

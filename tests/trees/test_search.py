@@ -85,6 +85,17 @@ def test_a_tree_grown_to_single_rows_is_still_the_best(search, n_rows, storage):
     fit_and_audit(DecisionTreeRegressor(max_depth=30, **SEARCHES[search]), X, data, Task.of(data))
 
 
+@pytest.mark.parametrize("settings", [name for name in SETTINGS if name != "plain"])
+def test_the_audit_tells_a_tree_under_these_settings_from_a_plain_one(settings):
+    X, y = random_table(np.random.default_rng(0), 300)
+    data, plain = read(X, y, None, SETS), DecisionTreeRegressor(max_depth=4)
+    other = DecisionTreeRegressor(**{"max_depth": 4} | SETTINGS[settings])
+    for grown, audited in ((plain, other), (other, plain)):
+        member = grown.prepare(data).fit_member(Task.of(data))
+        with pytest.raises(AssertionError):
+            Audit(audited, X, Task.of(data)).check(member)
+
+
 @pytest.mark.parametrize("n_outputs", [2, 3, 4])
 @pytest.mark.parametrize("settings", ["plain", "large leaves", "least gain", "best first"])
 def test_several_targets_share_the_splits_that_are_best_for_their_sum(n_outputs, settings):
@@ -192,6 +203,13 @@ def test_a_deep_tree_parts_any_two_of_many_values(n_rows):
     y = np.sin(X[:, 0] * 3)
     tolerance = 1e-9 if n_rows < 2**16 else np.ptp(np.sort(X[:, 0])[[[0, 2], [-3, -1]]], axis=1).max() * 3
     assert np.abs(DecisionTreeRegressor().fit(X, y).predict(X) - y).max() < tolerance
+
+
+@both_searches
+def test_a_pure_node_is_not_split(search):
+    X = np.random.default_rng(7).integers(20, size=(500, 3))
+    for kind, y in ((DecisionTreeClassifier, X[:, 0] > 7), (DecisionTreeRegressor, (X[:, 0] > 7) + 0.1)):
+        assert kind(max_depth=5, **SEARCHES[search]).fit(X, y).get_n_leaves() == 2
 
 
 def test_a_threshold_lies_midway_between_the_values_on_either_side():

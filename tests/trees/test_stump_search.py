@@ -42,7 +42,7 @@ def test_a_stump_takes_the_best_cut_of_each_kind_of_column(storage, n_steps, cri
     X, y = random_table(random, 200)
     data = read(stored(X, storage), y.argsort().argsort() * n_classes // 200, None, SETS, is_classifier=True)
     trainer = DecisionStump(n_steps=n_steps, criterion=criterion).prepare(data)
-    # By Gini, the best set has no short cut, and the search only tries a few good ones.
+    # By Gini, the search tries only one set of categories for each pair of classes.
     usable = [feature for feature in range(8) if criterion == "error" or feature not in SETS]
     for features in [*([feature] for feature in usable), usable] * 2:
         counts, weights = random.poisson(1.5, 200), random.lognormal(sigma=1.5, size=200)
