@@ -9,7 +9,7 @@ from sklearn.frozen import FrozenEstimator
 
 from ensemble_kit import losses
 from ensemble_kit.core.adapter import AdaptedMember
-from ensemble_kit.core.estimator import Estimator
+from ensemble_kit.core.explaining import Explainable
 from ensemble_kit.core.members import Abreast
 from ensemble_kit.core.starting_point import StartingPoint
 from ensemble_kit.data.schema import Schema
@@ -180,7 +180,7 @@ class _Question:
 
 def _rule_of(model: Any) -> _Rule:
     name = type(model).__name__
-    if not (isinstance(model, Estimator) and hasattr(model, "shap_values")):
+    if not issubclass(type(model), Explainable):
         raise NotASumOfTrees(f"{name} is not a built-in tree")
     for method in (*_PREDICTING, *["aggregate"] * hasattr(model, "init_")):
         if not getattr(getattr(type(model), method, _rule_of), "__module__", "").startswith("ensemble_kit."):

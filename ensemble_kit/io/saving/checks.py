@@ -15,7 +15,7 @@ from ensemble_kit.core.members import Abreast
 from ensemble_kit.core.named import NamedEnsemble
 from ensemble_kit.core.run import Turn
 from ensemble_kit.core.sampling import Bag
-from ensemble_kit.core.settings import JOBS, is_integer
+from ensemble_kit.core.settings import JOBS, LEARNER, is_integer
 from ensemble_kit.core.starting_point import StartingPoint
 from ensemble_kit.data.encoding import Encoding
 from ensemble_kit.data.limits import MAX_CLASSES, MAX_ROWS
@@ -95,8 +95,8 @@ def _check_bag(bag: Bag) -> None:
         check_array(bag.sampled, "u", (bag.n_rows,), "a draw's counts")
 
 
-@check_object.register
-def _check_logistic(model: SteadyLogisticRegression) -> None:
+@check_object.register(SteadyLogisticRegression)
+def _check_logistic(model: Any) -> None:
     if hasattr(model, "coef_"):
         check_array(model.classes_, "biufmMSUO", (None,), "the labels")
         n_scores = len(model.classes_) if len(model.classes_) > 2 else 1
@@ -131,6 +131,8 @@ def _check_estimator(model: Estimator) -> None:
         encoding = model.encoding_
         require(type(encoding) is NumericEncoding and len(encoding.statistics) == len(schema), "no encoding")
         _check_inner(model.member_, _n_outputs(model, model.member_))
+        require(LEARNER.accepts(model.estimator), "Encoded has no learner")
+        require(hasattr(model, "classes_") == (model.member_.classes is not None), "the labels are missing")
 
 
 def _n_outputs(model: Any, member: Any) -> int:
@@ -154,8 +156,7 @@ def _check_ensemble(model: Ensemble) -> None:
         JOBS.accepts(model.n_jobs) and is_position(model.seed_, np.inf), "n_jobs or the seed is not valid"
     )
     members = list(model.committee_.members)
-    for values in model.history_.values():
-        check_array(values, "biuf", (len(members),), "the values of the history")
+    require(all(type(values) is np.ndarray for values in model.history_.values()), "the history is not one")
     n_outputs = _n_outputs(model, members[0])
     if isinstance(model, GradientBoosting):
         _check_start(model)
