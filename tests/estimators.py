@@ -34,7 +34,9 @@ def make(cls, **settings):
             ("tree", ek.DecisionTreeRegressor(max_depth=4)),
             ("forest", ek.RandomForestRegressor(n_estimators=3)),
         ]
-    elif takes(cls, "subsample"):
+    if takes(cls, "final_estimator"):
+        defaults["cv"] = 3
+    if takes(cls, "subsample"):
         defaults["learning_rate"] = 0.3
     return cls(**{name: value for name, value in (defaults | settings).items() if takes(cls, name)})
 

@@ -129,14 +129,13 @@ class Ensemble(Explainable, Estimator):
         return self
 
     def _intake(self) -> Intake:
-        marked = self.categorical_features
+        learner = getattr(self, "estimator", None)
         return Intake(
             owner=type(self).__name__,
             is_classifier=is_classifier(self),
             multi_output=get_tags(self).target_tags.multi_output,
-            categorical_features=getattr(getattr(self, "estimator", None), "categorical_features", None)
-            if marked is None
-            else marked,
+            categorical_features=self.categorical_features,
+            learners_categorical_features=getattr(learner, "categorical_features", None),
             class_weight=getattr(self, "class_weight", None),
             schema=getattr(self, "schema_", None),
             classes=getattr(self, "classes_", None),

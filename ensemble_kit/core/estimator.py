@@ -9,7 +9,12 @@ import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
-from ensemble_kit.core.learner_settings import make_copyable, nested_settings, resolve_changes
+from ensemble_kit.core.learner_settings import (
+    constructor_arguments,
+    make_copyable,
+    nested_settings,
+    resolve_changes,
+)
 from ensemble_kit.core.settings import check_settings, fitted, setting
 from ensemble_kit.data.containers import as_table
 from ensemble_kit.data.dataset import Data
@@ -47,7 +52,7 @@ class Estimator(BaseEstimator):
         return super().__sklearn_clone__()
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        own = super().get_params(deep=False)
+        own = {name: getattr(self, name) for name in constructor_arguments(type(self))}
         return own | nested_settings(own) if deep else own
 
     def set_params(self, **changes: Any) -> Self:

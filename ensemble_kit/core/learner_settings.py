@@ -2,6 +2,7 @@
 
 import copy
 import copyreg
+import functools
 import inspect
 from typing import Any
 
@@ -15,7 +16,11 @@ def settings_of(learner: Any) -> dict[str, Any]:
     """Its settings, with those of learners inside it as `outer__inner`."""
     if hasattr(learner, "get_params"):
         return learner.get_params(deep=True)
-    names = [*_constructor_arguments(learner), *_class_defaults(learner), *getattr(learner, "__dict__", ())]
+    names = [
+        *constructor_arguments(type(learner)),
+        *_class_defaults(learner),
+        *getattr(learner, "__dict__", ()),
+    ]
     own = {
         name: getattr(learner, name)
         for name in names
@@ -44,7 +49,7 @@ def with_settings(learner: Any, changes: dict[str, Any]) -> Any:
         return learner
     make_copyable(learner)
     changes = resolve_changes(learner, settings_of(learner), changes)
-    arguments = _constructor_arguments(learner)
+    arguments = constructor_arguments(type(learner))
     through_constructor = {name: changes[name] for name in arguments if name in changes}
     if through_constructor and all(hasattr(learner, name) for name in arguments):
         changed = _constructed_again(learner, arguments, through_constructor)
@@ -56,7 +61,7 @@ def with_settings(learner: Any, changes: dict[str, Any]) -> Any:
     return changed
 
 
-def _constructed_again(learner: Any, arguments: list[str], changes: dict[str, Any]) -> Any:
+def _constructed_again(learner: Any, arguments: tuple[str, ...], changes: dict[str, Any]) -> Any:
     """A copy in which whatever the constructor works out from the changed arguments is new.
 
     The rest stays as the learner has it, which may not be what the constructor would give.
@@ -143,6 +148,7 @@ def _class_defaults(learner: Any) -> list[str]:
     return [name for body in bodies for name, value in body.items() if not hasattr(value, "__get__")]
 
 
-def _constructor_arguments(learner: Any) -> list[str]:
-    parameters = list(inspect.signature(type(learner).__init__).parameters.values())[1:]
-    return [p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
+@functools.lru_cache  # Reading a signature takes longer than fitting a small member.
+def constructor_arguments(cls: Any) -> tuple[str, ...]:
+    parameters = list(inspect.signature(cls.__init__).parameters.values())[1:]
+    return tuple(sorted(p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)))

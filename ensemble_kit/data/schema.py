@@ -85,12 +85,12 @@ class Schema:
         return all(column.kind == "number" for column in self.columns)
 
     @classmethod
-    def infer(cls, X: Any, categorical_features: Any = None) -> tuple["Schema", list[RawColumn] | None]:
+    def infer(cls, X: Any, *categorical_features: Any) -> tuple["Schema", list[RawColumn] | None]:
         """The schema of a table, and the columns that were read to find it, which `encode` can reuse."""
         names = column_names(X)
         _check_unique(names or [])
         plain = cls(tuple(map(Column, names or range(X.shape[1]))), names is not None)
-        marked = set(plain.marked(categorical_features))
+        marked = {position for given in categorical_features for position in plain.marked(given)}
         if not is_frame(X) and X.dtype.kind in "biuf":
             columns = list(plain.columns)
             for j in marked:

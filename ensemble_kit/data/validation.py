@@ -26,6 +26,7 @@ class Intake:
     is_classifier: bool
     multi_output: bool = False
     categorical_features: Any = None
+    learners_categorical_features: Any = None  #: these count too
     class_weight: Any = None
     schema: Schema | None = None  #: with `classes`: what an earlier fit found, and these rows must match
     classes: Any = None
@@ -57,7 +58,9 @@ class Intake:
         weights /= weights.max()  # Equal weights become exactly 1, and the mean cannot overflow.
         weights = np.maximum(weights / weights.mean(), np.finfo(float).tiny)
         if self.schema is None:
-            schema, raw_columns = Schema.infer(X, self.categorical_features)
+            schema, raw_columns = Schema.infer(
+                X, self.categorical_features, self.learners_categorical_features
+            )
         else:
             schema, raw_columns, X = self.schema, None, self.schema.align(X, self.owner)
         data = Data(X, schema, y, classes, weights, raw_columns)

@@ -14,7 +14,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 import ensemble_kit as ek
-from tests.estimators import answers, make, takes
+from tests.estimators import answers, make
 from tests.promises.problems import (
     assert_same,
     every_ensemble,
@@ -35,7 +35,7 @@ from tests.promises.problems import (
 def test_threads_do_not_change_a_bit_on_a_table_large_enough_to_use_them(cls, n_classes):
     X, y = table(cls, 12_000, n_classes=n_classes)
     weights = np.random.default_rng(0).random(len(y))
-    settings = {"n_estimators": 3, "subsample": 0.7, "cv": 2 if takes(cls, "final_estimator") else None}
+    settings = {"n_estimators": 3, "subsample": 0.7}
     one, *others = (fit_and_answer(cls, X, y, None, weights, n_jobs=n, **settings) for n in (1, 2, 5))
     for other in others:
         assert_same(one, other)

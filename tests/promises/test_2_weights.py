@@ -79,7 +79,7 @@ def test_the_scale_of_the_weights_does_not_matter(cls):
 
 def contradiction():
     """Each place has as many rows that say 0 as say 1, so only the weights can decide."""
-    X, y = np.repeat(np.arange(3.0), 100)[:, None], np.arange(300) % 2
+    X, y = np.tile(np.arange(3.0), 100)[:, None], np.arange(300) % 2
     return X, y, np.where(y == (X[:, 0] > 0), 50.0, 1.0)
 
 

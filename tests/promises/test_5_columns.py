@@ -95,6 +95,16 @@ def test_categorical_features_makes_integers_categories(cls, marks):
     assert_same(fit_and_answer(cls, X, y, new, categorical_features=marks), as_text)
 
 
+@every_host
+def test_the_categorical_features_of_an_ensemble_and_of_its_learner_both_count(cls):
+    random = np.random.default_rng(0)
+    X = pd.DataFrame(random.integers(8, size=(200, 2)), columns=["a", "b"])
+    y, as_text = target(cls, X["a"] % 2 + X["b"] % 3), X.astype(str)
+    tree = ek.DecisionTreeClassifier if wants_classifier(cls) else ek.DecisionTreeRegressor
+    marked = hosting(cls, tree(max_depth=2, categorical_features=["a"]), categorical_features=["b"]).fit(X, y)
+    assert_same(answers(marked, X), answers(hosting(cls, tree(max_depth=2)).fit(as_text, y), as_text))
+
+
 @having("estimator", "bootstrap")
 def test_categorical_features_reaches_a_nested_estimator_that_sees_some_columns(cls):
     random = np.random.default_rng(0)

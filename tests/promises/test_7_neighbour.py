@@ -63,8 +63,8 @@ def test_every_estimator_fits_and_predicts_after_fork():
             expected = answers(model, X)
             if not os.fork():
                 signal.alarm(120)
-                inherited = answers(model, X)
-                os._exit(int((inherited != expected).any() or (answers(model.fit(X, y), X) != expected).any()))
+                found = [answers(model, X), answers(model.fit(X, y), X)]
+                os._exit(int((found != expected[None]).any()))
             print(os.wait()[1], flush=True)
     """)
     assert printed.split() == ["0"] * len(ESTIMATORS)

@@ -54,10 +54,9 @@ CONTAINERS = {
 def test_every_container_of_numbers_gives_the_same_model(cls):
     X, y = numbers(cls, 80)
     X = (3 * X + 3).round().clip(0)
-    settings = {"n_estimators": 3, "cv": 2} if takes(cls, "final_estimator") else {"n_estimators": 3}
-    expected = fit_and_answer(cls, X, y, **settings)
+    expected = fit_and_answer(cls, X, y, n_estimators=3)
     for name, convert in CONTAINERS.items():
-        model = make(cls, **settings).fit(convert(X), y)
+        model = make(cls, n_estimators=3).fit(convert(X), y)
         for n_rows in (1, 80):
             found = answers(model, convert(X[:n_rows]))
             np.testing.assert_allclose(found, expected[:n_rows], atol=1e-9, err_msg=name)
@@ -69,8 +68,8 @@ def test_every_library_gives_the_same_model_of_a_mixed_table(cls):
     expected, rows = fit_and_answer(cls, X, y), X.to_numpy(dtype=object)
     chunked = pa.concat_tables(pa.Table.from_pandas(part.reset_index(drop=True)) for part in (X[:70], X[70:]))
     for other in (pl.from_pandas(X), chunked, X.convert_dtypes(dtype_backend="pyarrow"), rows, rows.tolist()):
-        assert_same(fit_and_answer(cls, other, y), expected)
-        assert_same(fit_and_answer(cls, other, y, X), expected)
+        model = make(cls).fit(other, y)
+        assert_same([answers(model, other), answers(model, X)], [expected] * 2)
 
 
 DAYS = [datetime.date(2024, 1, 1) + datetime.timedelta(days) for days in range(4)]

@@ -34,11 +34,10 @@ def test_pandas_and_polars_give_the_same_predictions(name):
     training, new = np.random.default_rng(0).choice(len(in_pandas), (2, 300), replace=False)
     for cls in ENSEMBLES:
         if (cls in REGRESSORS) == (name in FOR_REGRESSION):
-            settings = {"n_estimators": 2} | ({"cv": 2} if hasattr(cls(), "passthrough") else {})
             X, y = in_pandas.iloc[training].drop(columns="target"), in_pandas["target"].iloc[training]
-            expected = fit_and_answer(cls, X, y, in_pandas.iloc[new], **settings)
+            expected = fit_and_answer(cls, X, y, in_pandas.iloc[new], n_estimators=2)
             X, y = in_polars[training].drop("target"), in_polars["target"][training]
-            assert_same(fit_and_answer(cls, X, y, in_polars[new], **settings), expected)
+            assert_same(fit_and_answer(cls, X, y, in_polars[new], n_estimators=2), expected)
 
 
 @pytest.mark.parametrize(
