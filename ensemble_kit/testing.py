@@ -82,7 +82,7 @@ class _Trial:
     def outputs(self, model: Any, rows: slice = slice(None)) -> np.ndarray:
         """Its predictions for some new rows, beside any probabilities."""
         found, n_rows = [], len(self.new_rows[rows])
-        shapes = {"predict": [(n_rows,), (n_rows, 1)], "predict_proba": [(n_rows, 2)]}
+        shapes: dict[str, list[Any]] = {"predict": [(n_rows,), (n_rows, 1)], "predict_proba": [(n_rows, 2)]}
         for method in filter(lambda method: hasattr(model, method), shapes):
             values = np.asarray(_call(method, getattr(model, method), self.new_rows[rows].copy()))
             if values.shape not in shapes[method]:

@@ -52,7 +52,7 @@ class Estimator(BaseEstimator):
         return super().__sklearn_clone__()
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        own = {name: getattr(self, name) for name in constructor_arguments(type(self))}
+        own = {name: getattr(self, name) for name in constructor_arguments(self)}
         return own | nested_settings(own) if deep else own
 
     def set_params(self, **changes: Any) -> Self:

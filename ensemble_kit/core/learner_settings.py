@@ -17,7 +17,7 @@ def settings_of(learner: Any) -> dict[str, Any]:
     if hasattr(learner, "get_params"):
         return learner.get_params(deep=True)
     names = [
-        *constructor_arguments(type(learner)),
+        *constructor_arguments(learner),
         *_class_defaults(learner),
         *getattr(learner, "__dict__", ()),
     ]
@@ -49,7 +49,7 @@ def with_settings(learner: Any, changes: dict[str, Any]) -> Any:
         return learner
     make_copyable(learner)
     changes = resolve_changes(learner, settings_of(learner), changes)
-    arguments = constructor_arguments(type(learner))
+    arguments = constructor_arguments(learner)
     through_constructor = {name: changes[name] for name in arguments if name in changes}
     if through_constructor and all(hasattr(learner, name) for name in arguments):
         changed = _constructed_again(learner, arguments, through_constructor)
@@ -148,7 +148,11 @@ def _class_defaults(learner: Any) -> list[str]:
     return [name for body in bodies for name, value in body.items() if not hasattr(value, "__get__")]
 
 
+def constructor_arguments(learner: Any) -> tuple[str, ...]:
+    return _arguments_of(type(learner).__init__)
+
+
 @functools.lru_cache  # Reading a signature takes longer than fitting a small member.
-def constructor_arguments(cls: Any) -> tuple[str, ...]:
-    parameters = list(inspect.signature(cls.__init__).parameters.values())[1:]
+def _arguments_of(method: Any) -> tuple[str, ...]:
+    parameters = list(inspect.signature(method).parameters.values())[1:]
     return tuple(sorted(p.name for p in parameters if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)))

@@ -177,8 +177,8 @@ def _check_complete(y: np.ndarray, rows: np.ndarray | None) -> None:
 
         absent = pd.isna(y)
         if y.dtype == object:
-            present = np.where(absent, None, y)  # pd.NA cannot be compared.
-            absent |= (present == np.inf) | (present == -np.inf)
+            present = y[~absent]  # pd.NA cannot be compared.
+            absent[~absent] = (present == np.inf) | (present == -np.inf)
     else:
         absent = ~np.isfinite(y) if y.dtype.kind == "f" else np.zeros(1, dtype=bool)
     if absent.any():
