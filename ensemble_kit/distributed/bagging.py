@@ -5,6 +5,7 @@ import math
 from concurrent.futures import CancelledError
 from typing import Any
 
+import attrs
 import numpy as np
 import pandas as pd
 from dask.dataframe.dispatch import concat
@@ -54,7 +55,7 @@ def fit_bagging(client: Client, model: Any, seed: int, partitions: list[Partitio
             for group in range(n_groups):
                 share = copy.copy(model)
                 share.n_estimators = len(range(group, model.n_estimators, n_groups))
-                share.random_state, share.verbose = Turn(seed, group).seed, 0
+                share.random_state = Turn(seed, group).seed
                 own = pieces[group * len(dealt) : (group + 1) * len(dealt)]
                 earlier: Future | None = fits[group - len(homes)] if group >= len(homes) else None
                 placing = {"workers": [homes[group % len(homes)]], "allow_other_workers": True}
@@ -93,7 +94,7 @@ def _deal(
 
 def _learn(model: Any, reader: Reader, pieces: list[Piece], earlier: Any) -> dict[str, Any]:
     """`earlier` only makes this task wait, so that a worker holds one group at a time."""
-    task, (tables, y, weights) = RunningTask(), zip(*pieces, strict=True)
+    task, (tables, y, weights) = RunningTask(reports=bool(model.verbose)), zip(*pieces, strict=True)
     X = (
         concat(list(tables), ignore_index=True)
         if isinstance(tables[0], pd.DataFrame)
@@ -102,19 +103,22 @@ def _learn(model: Any, reader: Reader, pieces: list[Piece], earlier: Any) -> dic
     assert reader.intake.schema is not None
     data = Data(X, reader.intake.schema, np.concatenate(y), reader.intake.classes, np.concatenate(weights))
     model = copy.copy(model)
-    model.callback = task.after_round
+    model.callback, model.verbose = task.after_round, 0
     try:
         with threads(task.worker.state.nthreads), threads(model.n_jobs):
             model._learn(data, np.ones(len(data), dtype=bool))
         task.report()
     except CancelledError:
         raise Reschedule from None  # Not an error: if this worker is only closing, another is to take over.
+    # Positions in the group would pass for positions in X, so the bags keep only their features.
+    no_rows = {"bootstrap": None, "n_rows": 1, "size": 1, "sampled": np.zeros(1, dtype=np.uint8)}
+    model.bags_ = [attrs.evolve(bag, **no_rows) for bag in model.bags_]
     return fitted_state(model)
 
 
 def _unite(fits: list[dict[str, Any]], seed: int) -> dict[str, Any]:
     committees = [fit["committee_"] for fit in fits]
-    united = fits[0] | {
+    return fits[0] | {
         "seed_": seed,
         "committee_": Committee(
             tuple(member for committee in committees for member in committee.members),
@@ -126,5 +130,3 @@ def _unite(fits: list[dict[str, Any]], seed: int) -> dict[str, Any]:
         "bags_": [bag for fit in fits for bag in fit["bags_"]],
         "rows_checksum_": -1,
     }
-    del united["absent_rows_"]  # Bags count their group's rows, so there is no `estimators_samples_`.
-    return united

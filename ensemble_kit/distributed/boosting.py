@@ -94,6 +94,8 @@ class _OnShard:
 def _learn(
     model: Any, packing: Packing, shard: list[Packed], exchange: Exchange, first: RunningTask | None
 ) -> dict[str, Any] | None:
+    if first:
+        first.reports = bool(model.verbose)
     data, *held_out = (packing.unpack(rows, exchange) for rows in shard)
     draft: Any = object.__new__(type(type(model).__name__, (_OnShard, type(model)), {}))
     vars(draft).update(

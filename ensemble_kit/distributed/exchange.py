@@ -8,17 +8,19 @@ a trip through the worker's loop would cost more than the exchange does.
 import asyncio
 import contextlib
 import time
-from collections.abc import Coroutine, Iterator
+from collections.abc import Awaitable, Coroutine, Iterator
 from concurrent.futures import CancelledError
 from typing import Any
 
 import numpy as np
 from distributed.comm import Comm, connect, get_address_host, listen, parse_address, unparse_host_port
 from distributed.comm.addressing import get_address_host_port
+from distributed.comm.tcp import TCP, read_bytes_rw
 
 from ensemble_kit.distributed.tasks import RunningTask
 
 _CHECK_SECONDS = 0.1
+_HEADER_BYTES = 8
 
 
 class PeerLost(CancelledError):
@@ -77,35 +79,22 @@ class Exchange:
         self._watch()
 
     async def _add_up(self, sums: np.ndarray) -> None:
-        outsider = self._guest_or_host
+        outsider = None if self._guest_or_host is None else self._comms[self._guest_or_host]
         if outsider is not None and self._is_guest:
-            await self._send(outsider, sums)
-            sums[...] = await self._receive(outsider, sums)
+            await _send(outsider, sums)
+            sums[...] = await _receive(outsider, sums)
             return
         if outsider is not None:
-            sums += await self._receive(outsider, sums)
+            sums += await _receive(outsider, sums)
         for partner in self._partners:
-            await self._comms[partner].write(sums.tobytes())
-            sums += await self._receive(partner, sums)  # Read first: both may have more to send than fits.
-            await self._flush(partner)
+            sending = _send(self._comms[partner], sums)
+            theirs = await _receive(
+                self._comms[partner], sums
+            )  # First: both may have more to send than fits.
+            await sending  # This loop stands still between exchanges, so nothing may be left in its queue.
+            sums += theirs
         if outsider is not None:
-            await self._send(outsider, sums)
-
-    async def _send(self, rank: int, sums: np.ndarray) -> None:
-        await self._comms[rank].write(sums.tobytes())
-        await self._flush(rank)
-
-    async def _flush(self, rank: int) -> None:
-        """`write` queues what the socket cannot take yet, and this loop stands still between exchanges."""
-        stream = getattr(self._comms[rank], "stream", None)
-        if stream is not None and stream.writing():
-            await stream.write(b"")
-
-    async def _receive(self, rank: int, like: np.ndarray) -> np.ndarray:
-        message = await self._comms[rank].read()
-        if len(message) != like.nbytes:
-            raise RuntimeError("The workers are out of step. Do all have the same version of ensemble_kit?")
-        return np.frombuffer(message, like.dtype).reshape(like.shape)
+            await _send(outsider, sums)
 
     async def _meet(self) -> None:
         """Post an address, wait for everyone's, and call the partners of lower rank."""
@@ -128,7 +117,7 @@ class Exchange:
             else unparse_host_port(get_address_host(worker.listener.listen_address), 0)
         )
         security = worker.security.get_listen_args("worker")
-        async with listen(f"{scheme}://{own}", answer, allow_offload=False, **security) as listener:
+        async with listen(f"{scheme}://{own}", answer, **security) as listener:
             address = listener.listen_address
             if own:  # The host that others know this worker by, which may not be the one that it listens on.
                 port = get_address_host_port(address)[1]
@@ -136,11 +125,8 @@ class Exchange:
             addresses = self._swap_addresses(address)
             for peer in peers:
                 if peer < self._rank:
-                    self._comms[peer] = comm = await connect(
-                        addresses[self._keys[peer]], **worker.connection_args
-                    )
-                    comm.allow_offload = False
-                    await comm.write(self._task.key)
+                    self._comms[peer] = await connect(addresses[self._keys[peer]], **worker.connection_args)
+                    await self._comms[peer].write(self._task.key)
             while callers:
                 await asyncio.sleep(0.001)
 
@@ -154,3 +140,27 @@ class Exchange:
     async def _hang_up(self) -> None:
         for comm in self._comms.values():
             comm.abort()
+
+
+def _send(comm: Comm, sums: np.ndarray) -> Awaitable[Any]:
+    """Start sending. Bytes go straight to a network connection's stream: packing them would copy them again."""
+    message = sums.nbytes.to_bytes(_HEADER_BYTES) + sums.data.cast("B")
+    if isinstance(comm, TCP) and comm.stream:
+        return comm.stream.write(message)
+    return asyncio.ensure_future(comm.write(message))
+
+
+async def _receive(comm: Comm, like: np.ndarray) -> np.ndarray:
+    if isinstance(comm, TCP) and comm.stream:
+        _check_size(await comm.stream.read_bytes(_HEADER_BYTES), like)
+        body = await read_bytes_rw(comm.stream, like.nbytes)
+    else:
+        message = await comm.read()
+        _check_size(message[:_HEADER_BYTES], like)
+        body = message[_HEADER_BYTES:]
+    return np.frombuffer(body, like.dtype).reshape(like.shape)
+
+
+def _check_size(header: bytes, like: np.ndarray) -> None:
+    if int.from_bytes(header) != like.nbytes:
+        raise RuntimeError("The workers are out of step. Do all have the same version of ensemble_kit?")

@@ -70,6 +70,13 @@ def shared(value: Any) -> Delayed:
     return delayed(value, traverse=False, pure=False)
 
 
+class PartitionIntake(Intake):
+    def _labels(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Many numbers that occur once pass for a quantity. Only the whole table can show that they do."""
+        classes, codes = super()._labels(np.append(y, np.unique(y)) if y.dtype.kind in "iuf" else y)
+        return classes, codes[: len(y)]
+
+
 @attrs.frozen(eq=False)
 class Reader:
     """Checks a partition as `fit` checks a table, but leaves the weights' scale to the whole table."""

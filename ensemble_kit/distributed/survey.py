@@ -9,11 +9,11 @@ import pandas as pd
 from dask.delayed import delayed
 from distributed import Client
 
-from ensemble_kit.data.limits import MAX_CATEGORIES, MAX_CLASSES, check_limit
+from ensemble_kit.data.limits import MAX_CATEGORIES, check_limit
 from ensemble_kit.data.schema import Column, Schema, sort_values
 from ensemble_kit.data.validation import Intake, distinct_labels
 from ensemble_kit.distributed.bins import Sketch
-from ensemble_kit.distributed.partitions import Partition, Reader, naming, shared
+from ensemble_kit.distributed.partitions import Partition, PartitionIntake, Reader, naming, shared
 from ensemble_kit.distributed.tasks import holding
 
 _FAN_IN = 8
@@ -26,8 +26,9 @@ class Survey:
     sizes: dict[int, int]  #: the rows in each partition that has any, by its number
     n_bytes: int
     schema: Schema
-    is_blank: np.ndarray  #: (n_features,) whether the column has no values, so that its kind is a guess
+    is_blank: Any  #: (n_features,) whether the column has no values, so that its kind is a guess
     classes: Any
+    class_sizes: np.ndarray  #: the rows of each class; one count for regression
     heaviest: float  #: the greatest weight
     class_weights: np.ndarray  #: each class's summed weight, in units of the greatest; one sum for regression
     sketches: dict[int, Sketch]  #: by feature
@@ -41,8 +42,10 @@ def survey_table(
     client: Client, intake: Intake, partitions: list[Partition], sketching: bool = False
 ) -> tuple[Survey, Reader]:
     """The survey, and a reader that gives each partition the table's schema, classes and weight scale."""
-    plain = attrs.evolve(intake, class_weight=None)
+    plain = attrs.evolve(PartitionIntake(**attrs.asdict(intake, recurse=False)), class_weight=None)
     survey = _run(client, Reader(plain), partitions, sketching)
+    if survey.classes is not None:  # A second row of a class says all that the check needs.
+        intake._labels(np.repeat(survey.classes, survey.class_sizes.clip(max=2)))
     plain, factors = attrs.evolve(plain, classes=survey.classes), None
     total = survey.class_weights.sum()
     if intake.class_weight is not None:
@@ -76,7 +79,8 @@ def _summarise(reader: Reader, partition: Partition, sketching: bool) -> Survey 
     ordered = [j for j, column in enumerate(data.schema.columns) if column.kind != "category" and sketching]
     with naming(partition[0]):
         sketches = {feature: Sketch.of(data.column(feature)) for feature in ordered}
-    weights = data.weights / data.weights.max()
+    classes = np.zeros(len(data), dtype=np.intp) if data.classes is None else data.y
+    n_classes = 1 if data.classes is None else len(data.classes)
     return Survey(
         sizes={partition[0]: len(data)},
         n_bytes=data.X.nbytes if isinstance(data.X, np.ndarray) else int(data.X.memory_usage().sum()),
@@ -84,9 +88,8 @@ def _summarise(reader: Reader, partition: Partition, sketching: bool) -> Survey 
         is_blank=np.asarray(pd.isna(data.X)).all(axis=0),
         classes=data.classes,
         heaviest=data.weights.max(),
-        class_weights=weights.sum(keepdims=True)
-        if data.classes is None
-        else np.bincount(data.y, weights, len(data.classes)),
+        class_sizes=np.bincount(classes, minlength=n_classes),
+        class_weights=np.bincount(classes, data.weights / data.weights.max(), n_classes),
         sketches=sketches,
     )
 
@@ -100,7 +103,6 @@ def _merge(found: Sequence[Survey | None]) -> Survey | None:
     classes, positions = None, np.zeros(len(sums), dtype=np.int32)
     if surveys[0].classes is not None:
         classes, positions = distinct_labels(np.concatenate([survey.classes for survey in surveys]))
-        check_limit(len(classes), MAX_CLASSES, "classes (use a regressor if y is a quantity)")
     sketched = {feature for survey in surveys for feature in survey.sketches}
     return Survey(
         sizes={number: size for survey in surveys for number, size in survey.sizes.items()},
@@ -109,6 +111,7 @@ def _merge(found: Sequence[Survey | None]) -> Survey | None:
         is_blank=np.all([survey.is_blank for survey in surveys], axis=0),
         classes=classes,
         heaviest=heaviest,
+        class_sizes=np.bincount(positions, np.concatenate([s.class_sizes for s in surveys])).astype(np.int64),
         class_weights=np.bincount(positions, sums),
         sketches={j: Sketch.merge([s.sketches[j] for s in surveys if j in s.sketches]) for j in sketched},
     )

@@ -68,9 +68,10 @@ def progress(client: Client, model: Any) -> Iterator[Callable[[list[Future]], No
 class RunningTask:
     """The task that this thread of a worker is running."""
 
-    def __init__(self) -> None:
-        self.worker = get_worker()
-        self.key = self.worker.get_current_task()
+    def __init__(self, reports: bool = False) -> None:
+        self.reports = reports  #: whether a progress bar waits for news of its rounds
+        self.worker: Any = get_worker()
+        self.key: str = self.worker.get_current_task()
         self._state = self.worker.state.tasks[self.key]
         self._n_rounds, self._reported = 0, 0.0
 
@@ -100,7 +101,8 @@ class RunningTask:
 
     def report(self) -> None:
         self._reported = time.monotonic()
-        self.post([self.key, "rounds"], self._n_rounds)
+        if self.reports:
+            self.post([self.key, "rounds"], self._n_rounds)
 
 
 def fitted_state(model: Any) -> dict[str, Any]:

@@ -3,13 +3,13 @@ import gc
 import pytest
 from distributed import Client, LocalCluster
 
-from tests.distributed.tables import N_WORKERS, is_idle, wait_until
+from tests.distributed.tables import N_WORKERS, NO_DASHBOARD, is_idle, wait_until
 
 
 @pytest.fixture(scope="package")
 def cluster():
     """Three worker processes: not a power of two, so one of them has no partner in an exchange."""
-    settings = {"host": "127.0.0.1", "dashboard_address": None, "scheduler_kwargs": {"dashboard": False}}
+    settings = {"host": "127.0.0.1", **NO_DASHBOARD}
     with LocalCluster(n_workers=N_WORKERS, threads_per_worker=1, memory_limit="2GB", **settings) as cluster:
         yield cluster
 

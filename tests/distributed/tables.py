@@ -2,11 +2,14 @@
 
 import time
 
+import dask
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 
 N_WORKERS = 3
+# Even without a dashboard the scheduler serves HTTP, by default on a fixed port.
+NO_DASHBOARD = {"dashboard_address": None, "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"}}
 
 
 def mixed_table(n_rows=3000, seed=0):
@@ -33,10 +36,8 @@ def lazy(*tables, edges=None):
     n_rows = len(tables[0])
     edges = [0, *(edges or [n_rows * i // 4 for i in (1, 2, 3)]), n_rows]
     spans = list(map(slice, edges, edges[1:]))
-    return [
-        dd.from_map(_part, spans, table=table, meta=table.iloc[:0], enforce_metadata=False)
-        for table in tables
-    ]
+    with dask.config.set({"dataframe.convert-string": False}):  # Else Dask turns all objects into text.
+        return [dd.from_map(_part, spans, table=t, meta=t.iloc[:0], enforce_metadata=False) for t in tables]
 
 
 def _part(span, table):

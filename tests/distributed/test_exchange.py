@@ -4,6 +4,7 @@ from distributed import Client
 
 from ensemble_kit.distributed.lockstep import run_in_step
 from ensemble_kit.distributed.tasks import holding
+from tests.distributed.tables import NO_DASHBOARD
 
 N_VALUES = 2_000_000  # More than a socket's buffers hold.
 
@@ -38,7 +39,5 @@ def test_sums_also_pass_within_one_process_and_through_tls(settings, monkeypatch
     monkeypatch.setattr(
         "distributed.comm.inproc.get_ip", lambda: "127.0.0.1"
     )  # It would look for a route out.
-    with Client(
-        n_workers=2, threads_per_worker=1, processes=False, dashboard_address=None, **settings
-    ) as client:
+    with Client(n_workers=2, threads_per_worker=1, processes=False, **NO_DASHBOARD, **settings) as client:
         check_sums(client, 2)

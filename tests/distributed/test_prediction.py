@@ -33,7 +33,8 @@ def test_a_frame_gives_what_the_model_does_under_the_frames_index(client, model)
     model.fit(X, LABELS)
     (table,) = lazy(X, edges=[0, 100, 100])
     pd.testing.assert_series_equal(
-        distributed.predict(model, table).compute(), pd.Series(model.predict(X), X.index, name="prediction")
+        distributed.predict(model, table).compute(),
+        pd.Series(model.predict(X), X.index, object, "prediction"),
     )
     pd.testing.assert_frame_equal(
         distributed.predict(model, table, "predict_proba").compute(),

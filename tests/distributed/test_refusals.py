@@ -78,7 +78,7 @@ def test_bad_rows_get_an_error_that_names_the_cause(client):
         assert not model.__sklearn_is_fitted__()
 
     fails("In partition 2: .*NaN.* row 5", *lazy(X, SCORE.where(SCORE.index != 205)))
-    fails("In partition 0: .*inconsistent", *lazy(X), *lazy(SCORE, edges=[1, 2, 3]))
+    fails("In partition .: .*inconsistent", *lazy(X), *lazy(SCORE, edges=[1, 2, 3]))
     fails("Found 0 sample", *lazy(X[:0], SCORE[:0]))
     fails("Column 'odd' is of kind", *lazy(X.assign(odd=pd.Series([1] * 200 + ["a"] * 200)), SCORE))
     orders = dd.from_map(_ordered, [("a", "b"), ("b", "a")], meta=_ordered(["a"])[:0], enforce_metadata=False)
@@ -97,3 +97,10 @@ def test_a_table_that_changes_between_the_passes_is_refused(client, tmp_path):
     table = dd.from_map(lambda _: shrinking(), [0], meta=X.assign(y=SCORE)[:0])
     with pytest.raises(ValueError, match="had 400 rows, and has 399"):
         distributed.fit(Booster(), table.drop(columns="y"), table["y"])
+
+
+def test_the_whole_table_decides_whether_numbers_are_labels(client):
+    model, products = ek.BaggingClassifier(n_estimators=1), pd.Series(np.arange(400) % 200 * 1000)
+    assert len(distributed.fit(model, *lazy(X, products, edges=[200])).classes_) == 200
+    with pytest.raises(ValueError, match="y is continuous"):
+        distributed.fit(model, *lazy(X, pd.Series(np.arange(400) * 1000)))
