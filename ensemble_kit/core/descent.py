@@ -34,10 +34,13 @@ class Descent:
         self._total_weight = data.total(data.weights.sum())
         self.loss = loss  #: for this round
         self.measure = self._adapted()  #: for `step`'s result, which must be comparable between rounds
-        self.downhill, self.curvature = (np.empty_like(self.scores[: len(data) * needs_derivatives]) for _ in "gh")
+        self.downhill, self.curvature = (
+            np.empty_like(self.scores[: len(data) * needs_derivatives]) for _ in "gh"
+        )
         self._blocks = blocks(len(data), max(_BLOCK_VALUES // scores.shape[1], 2048))
         self._has_terms = all(  # Unless a subclass has replaced one of them.
-            getattr(type(loss), name, None) is vars(BuiltInLoss)[name] for name in ("value", "gradient", "hessian")
+            getattr(type(loss), name, None) is vars(BuiltInLoss)[name]
+            for name in ("value", "gradient", "hessian")
         )
 
     def _adapted(self) -> Any:
@@ -155,7 +158,11 @@ class Descent:
 
 
 def _by_output(values: np.ndarray) -> np.ndarray:
-    return values[None] if values.ndim == 1 and values.flags.c_contiguous else np.ascontiguousarray(np.atleast_2d(values.T))
+    return (
+        values[None]
+        if values.ndim == 1 and values.flags.c_contiguous
+        else np.ascontiguousarray(np.atleast_2d(values.T))
+    )
 
 
 @kernel

@@ -16,6 +16,15 @@ def is_frame(X: Any) -> bool:
     return not isinstance(X, np.ndarray) and (is_pandas(X) or nw.dependencies.is_into_dataframe(X))
 
 
+def is_sparse(X: Any) -> bool:
+    """Whether it is a SciPy sparse matrix, or a pandas frame whose columns all leave out their zeros."""
+    if not is_pandas(X):
+        return not isinstance(X, np.ndarray) and sparse.issparse(X)
+    # A narrow frame may as well be dense, and asking for its types costs more than predicting a row.
+    is_candidate = X.shape[1] > 100 and hasattr(X, "sparse")
+    return is_candidate and all(dtype.kind in "biuf" and dtype.fill_value == 0 for dtype in X.dtypes)
+
+
 def as_table(X: Any) -> Any:
     """`X` as a data frame, a 2-D array, or a CSR or CSC matrix. Nothing is copied that is one already."""
     if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind != "c":

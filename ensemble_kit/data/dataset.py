@@ -6,10 +6,9 @@ from typing import Any
 
 import attrs
 import numpy as np
-from scipy import sparse
 
 from ensemble_kit.data.columns import RawColumn
-from ensemble_kit.data.containers import take_rows
+from ensemble_kit.data.containers import is_sparse, take_rows
 from ensemble_kit.data.schema import Schema
 from ensemble_kit.machine.compiling import kernel
 
@@ -66,9 +65,9 @@ class Data:
     def is_weighted(self) -> bool:
         return bool(self.weights.min() != self.weights.max())
 
-    @property
+    @functools.cached_property
     def is_sparse(self) -> bool:
-        return sparse.issparse(self.X)
+        return is_sparse(self.X)
 
     @functools.cached_property
     def _by_column(self) -> Any:

@@ -115,8 +115,13 @@ class Encoder:
         agreement = variance = 0.0
         for target in targets:
             powers = target, target * target, (target * target) ** 2
-            sums, squares, fourths = self.data.total(np.array([np.bincount(groups, p, n_groups) for p in powers]))
-            agreement, variance = agreement + (sums**2 - squares).sum(), variance + 2 * (squares**2 - fourths).sum()
+            sums, squares, fourths = self.data.total(
+                np.array([np.bincount(groups, p, n_groups) for p in powers])
+            )
+            agreement, variance = (
+                agreement + (sums**2 - squares).sum(),
+                variance + 2 * (squares**2 - fourths).sum(),
+            )
         return bool(agreement > 2 * np.sqrt(max(variance, 0)) + 1e-9)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import sparse
 
 from ensemble_kit.data.columns import RawColumn, as_levels, raw_columns
-from ensemble_kit.data.containers import column_names, is_frame, is_pandas, take_columns
+from ensemble_kit.data.containers import column_names, is_frame, is_pandas, is_sparse, take_columns
 from ensemble_kit.data.limits import MAX_CATEGORIES, check_limit
 
 _FEW_ROWS = 32
@@ -91,11 +91,11 @@ class Schema:
         _check_unique(names or [])
         plain = cls(tuple(map(Column, names or range(X.shape[1]))), names is not None)
         marked = {position for given in categorical_features for position in plain.marked(given)}
-        if not is_frame(X) and X.dtype.kind in "biuf":
+        if is_sparse(X) or (not is_frame(X) and X.dtype.kind in "biuf"):
             columns = list(plain.columns)
             for j in marked:
-                columns[j] = Column.infer(j, as_levels(RawColumn("number", _dense_column(X, j))))
-            return cls(tuple(columns), False), None
+                columns[j] = Column.infer(plain.names[j], as_levels(RawColumn("number", _dense_column(X, j))))
+            return cls(tuple(columns), plain.has_names), None
         raws = [as_levels(raw) if j in marked else raw for j, raw in enumerate(raw_columns(X))]
         return cls(tuple(map(Column.infer, plain.names, raws)), plain.has_names), raws
 
@@ -140,7 +140,8 @@ class Schema:
         """An aligned table as numbers: a 2-D array, a sparse matrix, or a list of columns."""
         if self.all_numbers and isinstance(X, np.ndarray) and X.dtype.kind in "biuf":
             return X
-        if sparse.issparse(X):
+        if is_sparse(X):
+            X = X.sparse.to_coo().tocsc() if is_pandas(X) else X
             if not self.all_numbers:
                 return self._encode_sparse(X)
             return X if X.dtype.char in "fd" else X.astype(float)
@@ -185,6 +186,8 @@ def _ordinary_number(column: Column, value: Any) -> float:
 
 
 def _dense_column(X: Any, position: int) -> np.ndarray:
+    if is_pandas(X):
+        return X.iloc[:, position].to_numpy()
     return X[:, [position]].toarray().ravel() if sparse.issparse(X) else X[:, position]
 
 

@@ -115,9 +115,13 @@ class AdaBoostClassifier(Classifier, Margins, _AdaBoost):
         return ballot.votes()
 
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
-        """softmax(2 votes / (classes - 1)), which for two classes is expit(2F). Without the division, the
-        textbook's scale, many classes are overconfident."""
-        return Softmax().inverse_link(scores * (2 / max(scores.shape[1] - 1, 1)))
+        """softmax(2 votes), which for two classes is expit(2F). With more classes that grows overconfident
+        as rounds are added, so once the votes add up to more than the classes, they are scaled by the
+        square root of classes / total."""
+        n_classes, scale = scores.shape[1], 2.0
+        if n_classes > 2:
+            scale = 2 * np.sqrt(n_classes / np.maximum(scores.cumsum(axis=1)[:, -1:], n_classes))
+        return Softmax().inverse_link(scores * scale)
 
 
 @estimator_class

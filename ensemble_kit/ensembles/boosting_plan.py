@@ -1,5 +1,6 @@
-"""Gradient boosting's settings, and how it chooses those that are left on "auto"."""
+"""Gradient boosting's settings, and how it chooses its rounds."""
 
+import math
 from typing import Any
 
 import attrs
@@ -22,11 +23,11 @@ from ensemble_kit.core.settings import (
 from ensemble_kit.core.splitting import folds_of, hold_out, present_groups
 from ensemble_kit.core.stopping import Validation
 from ensemble_kit.data.dataset import Data
+from ensemble_kit.ensembles import boosting_defaults as defaults
 from ensemble_kit.learners import DecisionTreeRegressor
 from ensemble_kit.learners.tree import TreeSettings
 
 _COLUMN = NONE | integer(0) | Allowed("a column's name", lambda value: isinstance(value, str))
-_LEAST_ROWS_TO_SPLIT = 50
 
 
 def _tree_setting(*, default: str, name: str) -> Any:
@@ -61,7 +62,12 @@ class Planned(TreeSettings, Ensemble):
     n_iter_no_change: int | None = setting(default=None, allowed=NONE | integer(1))
     tol: float = setting(default=0.0, allowed=number("[0, inf)"))
     validation_fraction: float = setting(default=0.15, allowed=number("(0, 1)"))
-    cv: Any = setting(default=None, allowed=NONE | having("a splitter", "split", "get_n_splits") | having("(train, test) pairs", "__iter__"))
+    cv: Any = setting(
+        default=None,
+        allowed=NONE
+        | having("a splitter", "split", "get_n_splits")
+        | having("(train, test) pairs", "__iter__"),
+    )
 
     max_depth: Any = _tree_setting(default="auto", name="max_depth")
     max_leaf_nodes: Any = _tree_setting(default="auto", name="max_leaf_nodes")
@@ -73,26 +79,16 @@ class Planned(TreeSettings, Ensemble):
     settings_: dict[str, Any] = fitted()
     n_estimators_: int = fitted()
 
+    def make_loss(self) -> Any:
+        raise NotImplementedError
+
     def _choose_settings(self, data: Data) -> dict[str, Any]:
-        n_rows = data.n_total
-        chosen = {
-            "learning_rate": 0.1,
-            "subsample": 1.0,
-            "max_depth": None,
-            "max_leaf_nodes": 31 if is_auto(self.max_depth) or self.max_depth is None else None,
-            "min_samples_leaf": int(np.clip(n_rows // 50, 1, 20)),
-            "max_features": None,
-            "max_bins": 255,
-            "l2_regularization": 0.0,
-        }
-        if is_auto(self.n_estimators) and self.estimator is None:
-            chosen |= {
-                "learning_rate": 0.05,
-                "subsample": 0.8,
-                "min_samples_leaf": min(5, chosen["min_samples_leaf"]),
-                "max_features": 0.3,
-                "l2_regularization": 3.0,
-            }
+        if is_auto(self.n_estimators):
+            chosen = defaults.for_chosen_rounds(data, self.make_loss())
+        else:
+            chosen = defaults.for_given_rounds(data)
+        if not is_auto(self.max_depth) and self.max_depth is not None:
+            chosen["max_leaf_nodes"] = None
         return {
             name: value if is_auto(given := getattr(self, name)) else given for name, value in chosen.items()
         }
@@ -100,9 +96,9 @@ class Planned(TreeSettings, Ensemble):
     def _fast_learner(self, data: Data) -> Any:
         self.settings_ = self._choose_settings(data)
         if self.estimator is not None:
-            defaults = attrs.fields_dict(Planned)
+            fields = attrs.fields_dict(Planned)
             for name, value in self.tree_settings().items():
-                if not (np.isscalar(value) or value is None) or value != defaults[name].default:
+                if not (np.isscalar(value) or value is None) or value != fields[name].default:
                     raise ValueError(
                         f"{name} is a setting of the default tree, so it cannot go with `estimator`."
                     )
@@ -121,44 +117,58 @@ class Planned(TreeSettings, Ensemble):
                 'warm_start adds a fixed number of rounds: give n_estimators an integer, not "auto".'
             )
         if is_automatic:
-            run.n_rounds = int(150 / min(self.settings_["learning_rate"], 1))
+            run.n_rounds = math.ceil(
+                defaults.LONGEST_PATH / min(self.settings_["learning_rate"], defaults.PILOT_RATE)
+            )
         if "held_out" in run.state:
             return run.state["held_out"]
         if X_val is not None or y_val is not None or weights is not None:
             if X_val is None or y_val is None:
                 raise ValueError("X_val and y_val must be given together.")
             return self._intake().read(X_val, y_val, weights)[0]
-        if not (is_automatic or self.n_iter_no_change):
-            return None
-        training, validation = self._split(run, groups)
-        if not is_automatic:
+        if is_automatic:
+            path = defaults.FINAL_STRETCH * self._find_path(run, groups)
+            if is_auto(self.learning_rate):
+                n_classes = 0 if run.data.classes is None else len(run.data.classes)
+                self.settings_["learning_rate"] = defaults.final_rate(path, n_classes if n_classes > 2 else 1)
+            run.n_rounds = math.ceil(path / self.settings_["learning_rate"])
+        elif self.n_iter_no_change:
+            training, validation = self._split(run, groups, self.seed_)
             if not run.data.total(len(validation)):
                 raise ValueError(
                     f"n_iter_no_change needs validation rows, and {len(run.data)} sample(s) are too few."
                 )
             run.data, held_out = run.data.take(training), run.data.take(validation)
             return held_out
-        if run.data.n_total < _LEAST_ROWS_TO_SPLIT or not run.data.total(len(validation)):
-            run.n_rounds = int(np.ceil(10 / self.settings_["learning_rate"]))
-            return None
-        pilot = object.__new__(type(self))
-        vars(pilot).update(vars(self), callback=None, target_loss=None, **self.settings_)
-        pilot._learn(
-            run.data.take(training), run.present, run.state | {"held_out": run.data.take(validation)}
-        )
-        run.n_rounds = int(np.ceil(pilot.n_estimators_ * 1.1))
         return None
 
-    def _split(self, run: Run, groups: Any) -> tuple[np.ndarray, np.ndarray]:
+    def _find_path(self, run: Run, groups: Any) -> float:
+        """The rounds times the rate that held-out rows favour, by pilot fits that never see those rows."""
+        rate, rounds = max(self.settings_["learning_rate"], defaults.PILOT_RATE), []
+        while run.data.n_total >= defaults.LEAST_ROWS_TO_SPLIT or self.cv is not None:
+            training, validation = self._split(run, groups, self.seed_ + len(rounds))
+            if not (n_held_out := run.data.total(len(validation))):
+                break
+            pilot = object.__new__(type(self))
+            vars(pilot).update(
+                vars(self) | self.settings_, learning_rate=rate, callback=None, target_loss=None
+            )
+            pilot._learn(
+                run.data.take(training), run.present, run.state | {"held_out": run.data.take(validation)}
+            )
+            rounds.append(pilot.n_estimators_)
+            if self.cv is not None or len(rounds) == defaults.n_pilots(n_held_out):
+                return rate * sum(rounds) / len(rounds)
+        return defaults.UNVALIDATED_PATH
+
+    def _split(self, run: Run, groups: Any, seed: int) -> tuple[np.ndarray, np.ndarray]:
         groups, splitter = present_groups(groups, run.present), self.cv
         if groups is not None and splitter is None:
             from sklearn.model_selection import GroupShuffleSplit
 
-            splitter = GroupShuffleSplit(
-                1, test_size=self.validation_fraction, random_state=self.seed_ % 2**32
-            )
+            splitter = GroupShuffleSplit(1, test_size=self.validation_fraction, random_state=seed % 2**32)
         if splitter is None:
-            return hold_out(run.data, self.validation_fraction, self.seed_)
+            return hold_out(run.data, self.validation_fraction, seed)
         return folds_of(splitter, run.data, groups, run.present)[-1]  # In time order, it learns from most.
 
     def watch(self: Any, held_out: Data | None, descent: Descent) -> Validation | None:
@@ -166,7 +176,9 @@ class Planned(TreeSettings, Ensemble):
             return None
         patience = self.n_iter_no_change
         if is_auto(self.n_estimators) and not patience:
-            patience = int(np.ceil(2 / min(self.settings_["learning_rate"], 0.2)))
+            patience = math.ceil(
+                defaults.PATIENCE_PATH / min(self.settings_["learning_rate"], defaults.PILOT_RATE)
+            )
         return Validation(
             held_out,
             Descent(descent.measure, held_out, self.init_.scores(held_out), False),

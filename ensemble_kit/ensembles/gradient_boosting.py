@@ -54,23 +54,20 @@ class GradientBoosting(Planned):
         held_out = self.plan(run)
         data = run.data
         if not self.committee_.members:
-            self.loss_ = self._make_loss(run)
+            self.loss_ = self.make_loss()
             if hasattr(self.loss_, "check_target"):
                 mean = data.total(data.y.sum()) / data.n_total  # Other machines' rows need not be all 0.
                 self.loss_.check_target(data.y if data.y.any() else np.append(data.y, mean))
             self.init_ = StartingPoint.fit(
                 self.loss_, data, self.init, self.offset, self.exposure, self.seed_ % 2**32
             )
-        elif type(self._make_loss(run)) is not type(self.loss_):
+        elif type(self.make_loss()) is not type(self.loss_):
             raise ValueError("warm_start cannot go on with another loss.")
         descent = Descent(self.loss_, data, self.init_.scores(data))
         descent.step()
         run.scores, run.n_outputs = descent.scores, descent.scores.shape[1]
         features = np.delete(np.arange(len(data.schema)), self.init_.columns) if self.init_.columns else None
         run.state = descent, features, self.watch(held_out, descent)
-
-    def _make_loss(self, run: Run) -> Any:
-        raise NotImplementedError
 
     def fit_member(self, run: Run, turn: Turn, out: Any) -> Member:
         descent, features, _ = run.state
@@ -82,7 +79,9 @@ class GradientBoosting(Planned):
         max_step = getattr(self.loss_, "max_step", np.inf) * min(1.0, 0.3 / chosen["learning_rate"])
 
         def fit_part(output: int) -> Member:
-            task = descent.task(output, counts, max_step, features=features, seed=(turn.seed + output) % 2**32)
+            task = descent.task(
+                output, counts, max_step, features=features, seed=(turn.seed + output) % 2**32
+            )
             return run.trainer.fit_member(task, out[:, output : output + 1])
 
         # Many classes keep the threads busy with a member each, which needs no meetings between them.
@@ -132,7 +131,7 @@ class GradientBoostingRegressor(Regressor, GradientBoosting):
     loss: Any = setting(default="squared_error", allowed=one_of(*_REGRESSION_LOSSES) | _LOSS)
     quantile: float = setting(default=0.5, allowed=number("(0, 1)"))
 
-    def _make_loss(self, run: Run) -> Any:
+    def make_loss(self) -> Any:
         if not isinstance(self.loss, str):
             return copy.deepcopy(self.loss)
         return losses.Quantile(self.quantile) if self.loss == "quantile" else _REGRESSION_LOSSES[self.loss]()
@@ -155,7 +154,7 @@ class GradientBoostingClassifier(Classifier, Margins, GradientBoosting):
     loss: Any = setting(default="log_loss", allowed=one_of("log_loss", "softmax", "exponential") | _LOSS)
     class_weight: Any = setting(default=None, allowed=CLASS_WEIGHT)
 
-    def _make_loss(self, run: Run) -> Any:
+    def make_loss(self) -> Any:
         loss, is_binary = self.loss, len(self.classes_) <= 2
         if isinstance(loss, str):
             loss = losses.Exponential() if loss == "exponential" else losses.LogLoss()

@@ -36,7 +36,9 @@ def make_rules(tree: Any, n_rows: int, n_outputs: int, is_gradient: bool) -> np.
     }
     for name, value in values.items():
         rules[name] = value
-    rules["is_plain"] = not (values["needs_gain"] or tree.min_weight_fraction_leaf or tree.monotonic_cst is not None)
+    rules["is_plain"] = not (
+        values["needs_gain"] or tree.min_weight_fraction_leaf or tree.monotonic_cst is not None
+    )
     return rules
 
 

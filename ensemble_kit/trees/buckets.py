@@ -74,7 +74,9 @@ def shift_for(span: int, n_rows: int) -> int:
 
 
 @inline
-def count(codes: Any, cells: Any, low: int, high: int, shift: int, buckets: Any, filled: Any, lasts: Any) -> int:
+def count(
+    codes: Any, cells: Any, low: int, high: int, shift: int, buckets: Any, filled: Any, lasts: Any
+) -> int:
     """Add cells into buckets of 2**shift codes from `low` on, with bucket 0 for the missing.
 
     That and the buckets that hold rows move to `filled`, and the last code of each to `lasts`. Returns how

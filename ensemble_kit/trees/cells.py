@@ -111,7 +111,10 @@ def are_like(rows: Any, order: Any, other: int) -> bool:
     first, weights = unsigned(other), rows.weights
     for row in order:
         for output in range(len(rows.targets)):
-            this, that = rows.targets[output, row] * weights[first], rows.targets[output, first] * weights[row]
+            this, that = (
+                rows.targets[output, row] * weights[first],
+                rows.targets[output, first] * weights[row],
+            )
             if abs(this - that) > 5e-16 * abs(this):
                 return False
     return True

@@ -18,7 +18,17 @@ from ensemble_kit.trees.buckets import (
     shift_for,
 )
 from ensemble_kit.trees.cells import are_like, fill_cells, magnitudes, round_afresh, value_leaf
-from ensemble_kit.trees.growth import add_leaf, add_split, can_split, draw, draw_feature, plant, pop, push, share_span
+from ensemble_kit.trees.growth import (
+    add_leaf,
+    add_split,
+    can_split,
+    draw,
+    draw_feature,
+    plant,
+    pop,
+    push,
+    share_span,
+)
 from ensemble_kit.trees.partition import partition
 from ensemble_kit.trees.records import CONSTANT, FORBIDDEN, USABLE
 from ensemble_kit.trees.split import best_cut, key_of, plain_gain, reset_choice, set_of, sort_categories
@@ -55,7 +65,9 @@ def grow_directly(table: Any, rows: Any, growth: Any, direct: Any, resume: bool)
     """Work on a tree for a while, and say whether it is finished."""
     if len(direct.one_output):
         assume((growth.cells.shape[1] == 2) & (growth.totals.shape[1] == 2) & (growth.lefts.shape[1] == 2))
-        assume((direct.node_cells.shape[1] == 2) & (direct.buckets.shape[1] == 2) & (direct.filled.shape[2] == 2))
+        assume(
+            (direct.node_cells.shape[1] == 2) & (direct.buckets.shape[1] == 2) & (direct.filled.shape[2] == 2)
+        )
         assume((direct.scratch.shape[1] == 2) & (direct.entry_cells.shape[1] == 2))
         assume((len(rows.targets) == 1) & (growth.leaf_values.shape[1] == 1) & (growth.spans.shape[1] == 1))
     progress, work, slot, waiting = growth.progress[0], 0, -1, -1
@@ -114,7 +126,9 @@ def _search(table: Any, rows: Any, growth: Any, direct: Any, slot: int, order: A
                     continue
                 status[feature] = USABLE
                 if rules.is_plain:
-                    gain = plain_gain(rules, total, direct.filled[side, : direct.counted[side].n_filled], direct.scratch[0])
+                    gain = plain_gain(
+                        rules, total, direct.filled[side, : direct.counted[side].n_filled], direct.scratch[0]
+                    )
                     is_better = opaque(gain > best * (1 + 1e-9))
                     side, best = side ^ is_better, max(best, gain)
                 else:
@@ -199,10 +213,17 @@ def _count_column(
 @inner
 def _choose_cut(table: Any, growth: Any, direct: Any, slot: int, side: int) -> None:
     """Make the best cut of a counted column the node's choice, if it beats that."""
-    rules, node, choice, counted = growth.rules[0], growth.nodes[slot], growth.choices[slot], direct.counted[side]
+    rules, node, choice, counted = (
+        growth.rules[0],
+        growth.nodes[slot],
+        growth.choices[slot],
+        direct.counted[side],
+    )
     column, lasts = table.columns[counted.column], direct.lasts[side, : counted.n_filled]
     filled, direction = direct.filled[side, : counted.n_filled], table.monotone[counted.column]
-    last_left = best_cut(rules, node, growth.totals[slot], filled, direction, choice, growth.lefts[slot], direct.scratch[0])
+    last_left = best_cut(
+        rules, node, growth.totals[slot], filled, direction, choice, growth.lefts[slot], direct.scratch[0]
+    )
     if last_left == 0:
         return
     choice.column, choice.cut, choice.threshold = counted.column, lasts[last_left], np.nan
@@ -234,7 +255,10 @@ def _draw_cut(table: Any, progress: Any, column: Any, low: int, high: int, count
 def _divide(table: Any, rows: Any, growth: Any, direct: Any, slot: int) -> int:
     """Split a node and share out its rows. Returns the slot of the smaller child."""
     choice = growth.choices[slot]
-    column, order = table.columns[choice.column], growth.order[growth.spans[slot, 0, 0] : growth.spans[slot, 0, 1]]
+    column, order = (
+        table.columns[choice.column],
+        growth.order[growth.spans[slot, 0, 0] : growth.spans[slot, 0, 1]],
+    )
     if column.storage == SPARSE:
         codes, entry_rows = direct.scattered, table.entry_rows[column.start : column.stop]
         for row in order:

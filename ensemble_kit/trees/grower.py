@@ -10,8 +10,8 @@ import numpy as np
 from ensemble_kit.data.binning import SPARSE
 from ensemble_kit.machine.team import SESSION, new_board
 from ensemble_kit.parallel import background, check_cancelled, n_threads
-from ensemble_kit.trees.cells import pick_rows
 from ensemble_kit.trees.buckets import N_BUCKETS
+from ensemble_kit.trees.cells import pick_rows
 from ensemble_kit.trees.direct_search import COUNTED, Direct, grow_directly
 from ensemble_kit.trees.layout import Layout
 from ensemble_kit.trees.records import CHOICE, NODE, PROGRESS, SPLIT, Growth, Rows, Table

@@ -57,7 +57,12 @@ def lay_out(table: Table, statistics: np.ndarray, n_threads: int, may_bundle: bo
     n_rows, columns = table.codes.shape[1], table.columns
     varies, is_sparse = columns["rank"] > 0, columns["storage"] == SPARSE
     singles = [
-        _Byte([position], (table.codes if columns["storage"][position] == DENSE else statistics)[columns["start"][position]])
+        _Byte(
+            [position],
+            (table.codes if columns["storage"][position] == DENSE else statistics)[
+                columns["start"][position]
+            ],
+        )
         for position in np.flatnonzero(varies & ~is_sparse).tolist()
     ]
     found = _bundle(singles, columns, min(n_rows // _ROWS_PER_COMBINATION, 256) * may_bundle)
@@ -77,7 +82,9 @@ def lay_out(table: Table, statistics: np.ndarray, n_threads: int, may_bundle: bo
     sizes = own_cells + columns["n_bins"][places["column"]] + 1
     places["start"] = np.cumsum(sizes) - sizes
     places["first_bin"] = places["start"] + own_cells
-    spreads = [_spreads(byte, places[place:], columns) for byte, place in zip(found, first_place, strict=False)]
+    spreads = [
+        _spreads(byte, places[place:], columns) for byte, place in zip(found, first_place, strict=False)
+    ]
 
     # A byte costs its counting, which is the same for all, and the search of its bins.
     costs = 256 + np.diff(places["start"][first_place])
@@ -85,7 +92,9 @@ def lay_out(table: Table, statistics: np.ndarray, n_threads: int, may_bundle: bo
     groups = [(a, b, first_place[a], first_place[b], -1) for a, b in _even_spans(costs, n_groups)]
     n_entries = columns["n_unusual"][listed]
     lists = _even_spans(n_entries, int(np.clip(n_entries.sum() // (4 * n_rows), 1, 4 * n_threads)))
-    groups += [(0, 0, first_place[-1] + a, first_place[-1] + b, number) for number, (a, b) in enumerate(lists)]
+    groups += [
+        (0, 0, first_place[-1] + a, first_place[-1] + b, number) for number, (a, b) in enumerate(lists)
+    ]
 
     layout = Layout(
         places=places,

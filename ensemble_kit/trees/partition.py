@@ -9,7 +9,9 @@ from ensemble_kit.machine.instructions import opaque
 
 
 @inline
-def partition(codes: Any, is_set: int, choice: Any, order: Any, spare: Any, finds_gap: bool) -> tuple[int, int, int]:
+def partition(
+    codes: Any, is_set: int, choice: Any, order: Any, spare: Any, finds_gap: bool
+) -> tuple[int, int, int]:
     """Move the rows that go left to the front of `order`, keeping both sides sorted, and count them.
 
     With `finds_gap`, also return the codes nearest to the cut on its left and right. Each row is written

@@ -3,7 +3,6 @@
 import math
 from typing import Any
 
-import numpy as np
 from numpy import uint64 as unsigned
 
 from ensemble_kit.machine.compiling import inline, inner
@@ -37,7 +36,10 @@ def _shortfall(node: Any, target: float, weight: float) -> float:
 
 
 @inline
-def _common_gain(node: Any, total: Any, ) -> float:
+def _common_gain(
+    node: Any,
+    total: Any,
+) -> float:
     """The part of the gain that is the same for every cut. It is 0 without penalties and bounds."""
     weight, gain = float(total[0]), 0.0
     for lane in range(1, len(total)):

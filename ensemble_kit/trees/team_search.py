@@ -321,7 +321,10 @@ def _collect(layout: Any, growth: Any, team: Any, group: int, small: int, from_s
     start, stop = layout.places[part.first_place].start, layout.places[part.last_place].start
     sums = _flat(histogram, start, stop)
     if from_shards:
-        first, second = _flat(team.shard_histograms[0], start, stop), _flat(team.shard_histograms[1], start, stop)
+        first, second = (
+            _flat(team.shard_histograms[0], start, stop),
+            _flat(team.shard_histograms[1], start, stop),
+        )
         for i in range(len(sums)):
             sums[i] = first[i] + second[i]
         for shard in range(2, len(team.shard_totals)):

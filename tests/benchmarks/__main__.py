@@ -15,7 +15,9 @@ from tests.benchmarks.reporting import describe, draw_chart, print_report
 def main():
     parser = argparse.ArgumentParser(prog="python -m tests.benchmarks", description=__doc__)
     parser.add_argument("--quick", action="store_true", help="a few workloads, in under five minutes")
-    parser.add_argument("--only", default="", metavar="PATTERN", help="run where it matches 'group: workload'")
+    parser.add_argument(
+        "--only", default="", metavar="PATTERN", help="run where it matches 'group: workload'"
+    )
     parser.add_argument("--repeats", type=int, default=3, help="timed runs of each contestant")
     parser.add_argument("--json", type=Path, metavar="FILE", help="write every measurement")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the ratios")

@@ -30,17 +30,24 @@ def boosters(work, by_depth=False, rounds=100, **changes):
     common = {"n_estimators": rounds, "learning_rate": 0.1, "random_state": 0}
     models = {OURS: getattr(ek, f"GradientBoosting{work.kind}")(**common, **size)}
     if xgboost := installed("xgboost"):
-        growth = {"max_depth": 6} if by_depth else {"max_depth": 0, "max_leaves": 31, "grow_policy": "lossguide"}
+        growth = (
+            {"max_depth": 6} if by_depth else {"max_depth": 0, "max_leaves": 31, "grow_policy": "lossguide"}
+        )
         models["xgboost"] = getattr(xgboost, f"XGB{work.kind}")(**common, **growth, enable_categorical=True)
     if lightgbm := installed("lightgbm"):
         growth = {"max_depth": depth or -1, "num_leaves": leaves or 64, "min_child_samples": least}
-        models["lightgbm"] = getattr(lightgbm, f"LGBM{work.kind}")(**common, **growth, reg_lambda=1, verbose=-1)
+        models["lightgbm"] = getattr(lightgbm, f"LGBM{work.kind}")(
+            **common, **growth, reg_lambda=1, verbose=-1
+        )
     has_many_levels = any(len(work.X[name].cat.categories) > 255 for name in work.categorical)
     if not sparse.issparse(work.X):
         histogram = getattr(ensemble, f"HistGradientBoosting{work.kind}")
         models["sklearn"] = histogram(max_iter=rounds, early_stopping=False, **size)
     return {
-        name: (model.set_params(**changes.get(name, {})), work.plain if name == "sklearn" and has_many_levels else work)
+        name: (
+            model.set_params(**changes.get(name, {})),
+            work.plain if name == "sklearn" and has_many_levels else work,
+        )
         for name, model in models.items()
         if changes.get(name, {}) is not None
     }
@@ -53,13 +60,19 @@ def forests(work, family="RandomForest", trees=50, **settings):
     if not sparse.issparse(work.X) and (intelex := installed("sklearnex")):
         if family == "Bagging":  # It has none, but a forest that tries every feature is the same thing.
             family, settings = "RandomForest", settings | {"max_features": 1.0}
-        models["intelex"] = getattr(importlib.import_module(f"{intelex.__name__}.ensemble"), family + work.kind)(**settings), work.plain
+        models["intelex"] = (
+            getattr(importlib.import_module(f"{intelex.__name__}.ensemble"), family + work.kind)(**settings),
+            work.plain,
+        )
     return models
 
 
 def adaboosts(work):
     name, settings = f"AdaBoost{work.kind}", {"n_estimators": 50, "random_state": 0}
-    return {OURS: (getattr(ek, name)(**settings), work), "sklearn": (getattr(ensemble, name)(**settings), work.plain)}
+    return {
+        OURS: (getattr(ek, name)(**settings), work),
+        "sklearn": (getattr(ensemble, name)(**settings), work.plain),
+    }
 
 
 def squared_errors(model, work):
@@ -67,7 +80,9 @@ def squared_errors(model, work):
 
 
 def log_losses(model, work):
-    return -np.log(np.maximum(model.predict_proba(work.X_test)[np.arange(len(work.y_test)), work.y_test], 1e-15))
+    return -np.log(
+        np.maximum(model.predict_proba(work.X_test)[np.arange(len(work.y_test)), work.y_test], 1e-15)
+    )
 
 
 def mistakes(model, work):

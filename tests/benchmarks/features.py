@@ -44,7 +44,10 @@ def _loss(work, loss, xgboost, lightgbm, sklearn):
         predicted = model.predict(work.X_test)
         return loss.value(work.y_test, loss.link(predicted) if hasattr(loss, "link") else predicted)
 
-    return fitting(boosters(work, ensemble_kit={"loss": loss}, xgboost=xgboost, lightgbm=lightgbm, sklearn=sklearn), held_out)
+    return fitting(
+        boosters(work, ensemble_kit={"loss": loss}, xgboost=xgboost, lightgbm=lightgbm, sklearn=sklearn),
+        held_out,
+    )
 
 
 def _losses():
@@ -71,14 +74,49 @@ def _boosting():
     signs, groups = [1, -1] + [0] * 18, [list(range(10)), list(range(10, 20))]
     yield "weights", fit({"sample_weight": np.random.default_rng(0).uniform(0.5, 1.5, 50_000)})
     half = {"subsample": 0.5}
-    yield "row subsampling", fit(ensemble_kit=half, xgboost=half, lightgbm=half | {"subsample_freq": 1}, sklearn=None)
+    yield (
+        "row subsampling",
+        fit(ensemble_kit=half, xgboost=half, lightgbm=half | {"subsample_freq": 1}, sklearn=None),
+    )
     ours = {"max_features": 0.3}
-    yield "feature subsampling", fit(ensemble_kit=ours, xgboost={"colsample_bynode": 0.3}, lightgbm={"feature_fraction_bynode": 0.3}, sklearn=ours)
+    yield (
+        "feature subsampling",
+        fit(
+            ensemble_kit=ours,
+            xgboost={"colsample_bynode": 0.3},
+            lightgbm={"feature_fraction_bynode": 0.3},
+            sklearn=ours,
+        ),
+    )
     ours = {"monotonic_cst": signs}
-    yield "monotone", fit(ensemble_kit=ours, xgboost={"monotone_constraints": tuple(signs)}, lightgbm={"monotone_constraints": signs}, sklearn=ours)
+    yield (
+        "monotone",
+        fit(
+            ensemble_kit=ours,
+            xgboost={"monotone_constraints": tuple(signs)},
+            lightgbm={"monotone_constraints": signs},
+            sklearn=ours,
+        ),
+    )
     ours = {"interaction_cst": groups}
-    yield "interactions", fit(ensemble_kit=ours, xgboost={"interaction_constraints": str(groups)}, lightgbm={"interaction_constraints": groups}, sklearn=ours)
-    yield "L1 and least gain", fit(ensemble_kit={"l1_regularization": 1.0, "min_split_gain": 1.0}, xgboost={"reg_alpha": 1, "gamma": 1}, lightgbm={"reg_alpha": 1, "min_split_gain": 1}, sklearn=None)
+    yield (
+        "interactions",
+        fit(
+            ensemble_kit=ours,
+            xgboost={"interaction_constraints": str(groups)},
+            lightgbm={"interaction_constraints": groups},
+            sklearn=ours,
+        ),
+    )
+    yield (
+        "L1 and least gain",
+        fit(
+            ensemble_kit={"l1_regularization": 1.0, "min_split_gain": 1.0},
+            xgboost={"reg_alpha": 1, "gamma": 1},
+            lightgbm={"reg_alpha": 1, "min_split_gain": 1},
+            sklearn=None,
+        ),
+    )
 
 
 def _same_call(name, work, *arguments, loss=mistakes, **settings):
@@ -100,7 +138,11 @@ def _plugged_in():
 
 
 def _after_fit(models, **calls):
-    return {name: Entry(functools.partial(call, models[name][0].fit(models[name][1].X, models[name][1].y))) for name, call in calls.items() if name in models}
+    return {
+        name: Entry(functools.partial(call, models[name][0].fit(models[name][1].X, models[name][1].y)))
+        for name, call in calls.items()
+        if name in models
+    }
 
 
 def _staged():
@@ -115,7 +157,9 @@ def _shap(by_depth):
     return _after_fit(
         boosters(_classes(), by_depth),
         ensemble_kit=lambda model: model.shap_values(X),
-        xgboost=lambda model: model.get_booster().predict(installed("xgboost").DMatrix(X), pred_contribs=True),
+        xgboost=lambda model: model.get_booster().predict(
+            installed("xgboost").DMatrix(X), pred_contribs=True
+        ),
         lightgbm=lambda model: model.predict(X, pred_contrib=True),
     )
 
@@ -136,9 +180,17 @@ def _save_and_load():
 
 
 def _linear_boosting():
-    models = {OURS: (ek.GradientBoostingRegressor(ek.LinearRegressor(), n_estimators=50, learning_rate=0.5), _values())}
+    models = {
+        OURS: (
+            ek.GradientBoostingRegressor(ek.LinearRegressor(), n_estimators=50, learning_rate=0.5),
+            _values(),
+        )
+    }
     if xgboost := installed("xgboost"):
-        models["xgboost"] = xgboost.XGBRegressor(booster="gblinear", n_estimators=50, learning_rate=0.5), _values()
+        models["xgboost"] = (
+            xgboost.XGBRegressor(booster="gblinear", n_estimators=50, learning_rate=0.5),
+            _values(),
+        )
     return fitting(models)
 
 
@@ -147,7 +199,9 @@ def _compare():
     ours = {str(number): family[OURS][0] for number, family in enumerate(families)}
     return {
         OURS: Entry(lambda: ek.compare(work.X, work.y, ours)),
-        "sklearn": Entry(lambda: [cross_validate(family["sklearn"][0], work.X, work.y) for family in families]),
+        "sklearn": Entry(
+            lambda: [cross_validate(family["sklearn"][0], work.X, work.y) for family in families]
+        ),
     }
 
 
@@ -157,19 +211,27 @@ def _command(predicts):
     from ensemble_kit.cli import main
 
     folder = tempfile.TemporaryDirectory()
-    pd.DataFrame(_classes().X).add_prefix("x").assign(y=_classes().y).to_csv(Path(folder.name, "in.csv"), index=False)
+    pd.DataFrame(_classes().X).add_prefix("x").assign(y=_classes().y).to_csv(
+        Path(folder.name, "in.csv"), index=False
+    )
 
     def call(command):
         table, model, out = (str(Path(folder.name, name)) for name in ("in.csv", "model", "out.csv"))
         with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
-            assert not main([command, table, "-o", model] if command == "fit" else [command, model, table, "-o", out])
+            assert not main(
+                [command, table, "-o", model] if command == "fit" else [command, model, table, "-o", out]
+            )
 
     call("fit")
     return {OURS: Entry(lambda: call("predict" if predicts else "fit"))}
 
 
 def contests():
-    for group, target, cases in [("boosting fit, other losses", 2.5, _losses()), ("boosting fit, features", 2.5, _boosting()), ("plugged-in learner", 1, _plugged_in())]:
+    for group, target, cases in [
+        ("boosting fit, other losses", 2.5, _losses()),
+        ("boosting fit, features", 2.5, _boosting()),
+        ("plugged-in learner", 1, _plugged_in()),
+    ]:
         yield from (Contest(group, name, target, entries) for name, entries in cases)
     yield Contest("SHAP", "by depth", 1.5, lambda: _shap(True))
     yield Contest("SHAP", "by leaves", 1.5, lambda: _shap(False))
@@ -178,7 +240,10 @@ def contests():
         "AdaBoost.R2": lambda: fitting(adaboosts(_values())),
         "linear boosting": _linear_boosting,
         "staged prediction": _staged,
-        "quantiles": lambda: _after_fit(forests(_values(), trees=30), ensemble_kit=lambda model: model.predict_quantiles(_values().X_test, [0.05, 0.95])),
+        "quantiles": lambda: _after_fit(
+            forests(_values(), trees=30),
+            ensemble_kit=lambda model: model.predict_quantiles(_values().X_test, [0.05, 0.95]),
+        ),
         "compare": _compare,
         "save and load": _save_and_load,
         "the fit command": lambda: _command(False),

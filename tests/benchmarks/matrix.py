@@ -19,12 +19,20 @@ def contests(quick):
     for name in names:
         if name in QUICK or not quick:
             for group, target, entries in _for_workload(name):
-                yield Contest(group, name, target, functools.partial(lambda make, name: make(load(name)), entries, name))
+                yield Contest(
+                    group, name, target, functools.partial(lambda make, name: make(load(name)), entries, name)
+                )
 
 
 def _for_workload(name):
     rounds = 10 if name == "fashion_mnist_20k" else 30 if name == "5kx2000" else 100
-    trees = 10 if name in _LARGE or name == "100kx28_regression" else 100 if name.startswith(("500x", "5kx")) else 30
+    trees = (
+        10
+        if name in _LARGE or name == "100kx28_regression"
+        else 100
+        if name.startswith(("500x", "5kx"))
+        else 30
+    )
     yield "boosting fit, by depth", 2.5, lambda work: fitting(boosters(work, True, rounds))
     yield "boosting fit, by leaves", 2.5, lambda work: fitting(boosters(work, False, rounds))
     yield "forest fit", 3, lambda work: fitting(forests(work, trees=trees), mistakes, with_size=True)

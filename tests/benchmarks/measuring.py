@@ -67,7 +67,10 @@ def _is_as_accurate(found, losses, peer):
     """Within 1% of the peer, or within two standard errors of the paired differences."""
     differences = losses[OURS] - losses[peer]
     noise = 2 * differences.std() / np.sqrt(len(differences))
-    return bool(found[OURS]["loss"] <= found[peer]["loss"] + 0.01 * abs(found[peer]["loss"]) or differences.mean() <= noise)
+    return bool(
+        found[OURS]["loss"] <= found[peer]["loss"] + 0.01 * abs(found[peer]["loss"])
+        or differences.mean() <= noise
+    )
 
 
 def _timed(run):

@@ -30,7 +30,9 @@ def print_report(rows):
     print("\nThe fastest peer's time over ours, furthest from its target first:\n")
     for row in sorted(rows, key=lambda row: row.get("ratio", 1e9) / (row["target"] or 1)):
         print(describe(row))
-    print("\n| Work | Workloads | Target | Geometric mean | Worst | Less accurate on | Peak memory, to the leanest peer |")
+    print(
+        "\n| Work | Workloads | Target | Geometric mean | Worst | Less accurate on | Peak memory, to the leanest peer |"
+    )
     print("|---|---|---|---|---|---|---|")
     for group, found in by_group(rows).items():
         worst = min(found, key=lambda row: row["ratio"])
@@ -43,13 +45,18 @@ def print_report(rows):
     sizes = [row["contestants"] for row in rows if "bytes" in row["contestants"][OURS]]
     if sizes:
         shares = [size[OURS]["bytes"] / size["sklearn"]["bytes"] for size in sizes]
-        print(f"\nForest size, to scikit-learn's pickle: {statistics.median(shares):.2f}, at most {max(shares):.2f}")
+        print(
+            f"\nForest size, to scikit-learn's pickle: {statistics.median(shares):.2f}, at most {max(shares):.2f}"
+        )
 
 
 def _memory(rows):
     """The median and the worst, where someone needs 20 MB: below that, the sampling is too coarse."""
     pairs = [
-        (row["contestants"][OURS]["megabytes"], min(f["megabytes"] for n, f in row["contestants"].items() if n != OURS))
+        (
+            row["contestants"][OURS]["megabytes"],
+            min(f["megabytes"] for n, f in row["contestants"].items() if n != OURS),
+        )
         for row in rows
     ]
     shares = [ours / max(theirs, 1) for ours, theirs in pairs if max(ours, theirs) > 20]
@@ -63,7 +70,9 @@ def draw_chart(rows, path):
     figure = Figure(figsize=(8, 0.9 + 0.3 * len(groups)), layout="constrained")
     ax = figure.subplots()
     for line, found in enumerate(groups.values()):
-        ax.plot([row["ratio"] for row in found], [line] * len(found), "o", color="C0", alpha=0.5, markersize=5)
+        ax.plot(
+            [row["ratio"] for row in found], [line] * len(found), "o", color="C0", alpha=0.5, markersize=5
+        )
         ax.plot(found[0]["target"], line, "|", color="C3", markersize=14, markeredgewidth=2)
     ax.axvline(1, color="gray", linewidth=1)
     ax.set_xscale("log")

@@ -1,1 +1,1 @@
-CHECKS={}
+CHECKS = {}
