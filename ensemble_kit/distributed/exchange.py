@@ -143,7 +143,7 @@ class Exchange:
 
 
 def _send(comm: Comm, sums: np.ndarray) -> Awaitable[Any]:
-    """Start sending. Bytes go straight to a network connection's stream: packing them would copy them again."""
+    """Start sending. Bytes go straight to a network connection's stream: packing would copy them again."""
     message = sums.nbytes.to_bytes(_HEADER_BYTES) + sums.data.cast("B")
     if isinstance(comm, TCP) and comm.stream:
         return comm.stream.write(message)
