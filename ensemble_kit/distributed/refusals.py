@@ -45,11 +45,7 @@ def check_model_settings(model: Any) -> None:
 
 
 def _check_boosting(model: Any) -> None:
-    loss = model.loss
-    if isinstance(model, ensembles.GradientBoostingRegressor):
-        loss = model._make_loss(None)  # type: ignore[arg-type]
-    is_newton = hasattr(loss, "hessian") and not (hasattr(loss, "leaf_value") or hasattr(loss, "adapt"))
-    if not (is_newton or isinstance(loss, str)):
+    if not _takes_newton_steps(model.loss):
         refuse(
             f"loss={model.loss!r}",
             "each leaf would need its rows in one place. Use a loss with Newton steps, like squared_error",
@@ -60,6 +56,12 @@ def _check_boosting(model: Any) -> None:
         refuse(f"init={type(model.init).__name__}", "put its scores in a column, and name that as `offset`")
     if model.cv is not None:
         refuse("cv", "a splitter needs all rows in one place. Use validation_fraction, or X_val and y_val")
+
+
+def _takes_newton_steps(loss: Any) -> bool:
+    if isinstance(loss, str):
+        return loss not in ("absolute_error", "huber", "quantile")
+    return hasattr(loss, "hessian") and not (hasattr(loss, "leaf_value") or hasattr(loss, "adapt"))
 
 
 def _check_tree(tree: Any) -> None:

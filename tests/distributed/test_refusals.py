@@ -25,7 +25,7 @@ class Derived(Booster):
         (ek.StackingRegressor([("tree", ek.DecisionTreeRegressor())]), "StackingRegressor"),
         (ek.DecisionTreeRegressor(), "DecisionTreeRegressor"),
         (Derived(), "Derived"),
-        (Booster(loss="huber"), "loss='huber'"),
+        *((Booster(loss=name), f"loss='{name}'") for name in ("absolute_error", "huber", "quantile")),
         (Booster(loss=ek.losses.Quantile(0.9)), r"loss=Quantile\(.*\)"),
         (Booster(ek.LinearRegressor()), "estimator=LinearRegressor"),
         (Booster(ek.DecisionTreeRegressor(max_depth=3)), "max_bins=None"),
