@@ -71,7 +71,7 @@ class RunningTask:
     def __init__(self, reports: bool = False) -> None:
         self.reports = reports  #: whether a progress bar waits for news of its rounds
         self.worker: Any = get_worker()
-        self.key: str = self.worker.get_current_task()
+        self.key: Any = self.worker.get_current_task()
         self._state = self.worker.state.tasks[self.key]
         self._n_rounds, self._reported = 0, 0.0
 
