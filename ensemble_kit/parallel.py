@@ -5,13 +5,16 @@ import contextlib
 import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import CancelledError, ThreadPoolExecutor
+from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import joblib
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+#: One pass over no more rows than this is not worth waking a thread for.
+SERIAL_ROWS = 50_000
 
 
 class _Pool:
@@ -90,9 +93,9 @@ def check_cancelled() -> None:
         pool = pool.outer
 
 
-def background(function: Callable[..., Any], *arguments: Any) -> None:
+def background(function: Callable[..., Any], *arguments: Any) -> Future[Any]:
     """Start a function on another thread, and do not wait for it."""
-    _local.pool.submit(1, function, *arguments)
+    return _local.pool.submit(1, function, *arguments)
 
 
 def each(function: Callable[[Item], Result], items: Sequence[Item], *, heavy: bool = True) -> list[Result]:
@@ -177,4 +180,5 @@ def _work_batch(function: Callable[[Any, Item], Result], shared: Any, items: Seq
 def blocks(n_rows: int, size: int) -> list[slice]:
     """Consecutive slices of about `size` rows. They do not depend on the threads, so sums do not either."""
     n_blocks = max(1, -(-n_rows // size))
+    n_blocks += n_blocks % 2 * (1 < n_blocks < n_rows)  # An even number shares out better.
     return [slice(n_rows * i // n_blocks, n_rows * (i + 1) // n_blocks) for i in range(n_blocks)]

@@ -140,8 +140,14 @@ def _find_top(scores_by_class: Any, highest: Any, top: Any) -> None:
     for position in range(1, len(scores_by_class)):
         scores = scores_by_class[position]
         for row in range(len(top)):
-            top[row] = position if scores[row] > highest[row] else top[row]
-            highest[row] = max(highest[row], scores[row])
+            score, best = scores[row], highest[row]
+            top[row], highest[row] = max(top[row], position * (score > best)), max(best, score)
+
+
+@kernel
+def add_votes(scores_by_class: Any, positions: Any, weight: float) -> None:
+    for row in range(len(positions)):
+        scores_by_class[np.uint64(positions[row]), row] += weight
 
 
 def one_hot(positions: np.ndarray, n_classes: int) -> np.ndarray:

@@ -8,8 +8,8 @@ import numpy as np
 
 from ensemble_kit.data.dataset import Data
 from ensemble_kit.losses import BuiltInLoss
-from ensemble_kit.machine.compiling import kernel
-from ensemble_kit.parallel import blocks, each
+from ensemble_kit.machine.compiling import kernel, summing_kernel
+from ensemble_kit.parallel import SERIAL_ROWS, blocks, each
 from ensemble_kit.protocols import Task
 
 _BLOCK_VALUES = 1 << 14  # A block's temporaries then stay in the cache.
@@ -53,7 +53,11 @@ class Descent:
             if output is not None:
                 self.scores += weight * output
             output, self.loss = None, self._adapted()
-        sums = each(functools.partial(self._step_block, output, weight), self._blocks)
+        sums = each(
+            functools.partial(self._step_block, output, weight),
+            self._blocks,
+            heavy=self.scores.size > SERIAL_ROWS,
+        )
         mean_loss = self._total(sum(sums)) / self._total_weight
         if not math.isfinite(mean_loss):
             name = type(self.loss).__name__
@@ -181,18 +185,10 @@ def _weigh(values: Any, weights: Any, sign: float, out: Any, start: int) -> None
             weighted[row] = sign * weights[row] * some[row]
 
 
-@kernel
+@summing_kernel
 def weighted_sum(values: Any, weights: Any) -> float:
     """`values @ weights`. BLAS would start threads of its own, and its result depends on how many."""
-    a = b = c = d = 0.0
-    for i in range(0, len(values) - 3, 4):
-        some, their = values[i : i + 4], weights[i : i + 4]
-        a, b, c, d = (
-            a + some[0] * their[0],
-            b + some[1] * their[1],
-            c + some[2] * their[2],
-            d + some[3] * their[3],
-        )
-    for i in range(len(values) // 4 * 4, len(values)):
-        a += values[i] * weights[i]
-    return (a + b) + (c + d)
+    total = 0.0
+    for i in range(len(values)):
+        total += values[i] * weights[i]
+    return total

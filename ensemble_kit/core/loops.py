@@ -64,7 +64,7 @@ def sequential_steps(ensemble: Any, run: Run) -> Generator[Step, None, None]:
             turn = Turn(ensemble.seed_, index, attempt)
             with _blaming(ensemble, turn):
                 member = ensemble.fit_member(run, turn, out)
-                if not np.isfinite(out.sum()):
+                if not (ensemble.learns_gradients or np.isfinite(out.sum())):  # There, the loss notices.
                     raise ValueError("its output holds NaN or infinity.")
             weight = ensemble.vote(run, out)
             if weight is not None:

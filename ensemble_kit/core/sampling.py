@@ -8,10 +8,19 @@ import numpy as np
 from ensemble_kit.core.run import Turn
 from ensemble_kit.data.dataset import Data
 from ensemble_kit.machine.compiling import kernel
+from ensemble_kit.trees.growth import scramble
 
 
-def with_replacement(n_rows: int, size: int, random: np.random.Generator) -> np.ndarray:
-    return np.bincount(random.integers(n_rows, size=size), minlength=n_rows).astype(np.int32)
+def with_replacement(n_rows: int, size: int, seed: int) -> np.ndarray:
+    counts = np.zeros(n_rows, dtype=np.int32)
+    _count_draws(counts, size, seed)
+    return counts
+
+
+@kernel
+def _count_draws(counts: Any, size: int, seed: int) -> None:
+    for number in range(size):  # 35 random bits are plenty for 2**28 rows, and their product fits.
+        counts[np.uint64((scramble(~(seed << 30) - number) >> 28) * len(counts) >> 35)] += 1
 
 
 def without_replacement(n_rows: int, size: int, random: np.random.Generator) -> np.ndarray:
@@ -105,7 +114,7 @@ class Bag:
                 if self.size == self.n_rows
                 else without_replacement(self.n_rows, self.size, self._random(0))
             )
-        counts = with_replacement(self.n_rows, self.size, self._random(0))
+        counts = with_replacement(self.n_rows, self.size, self.turn.seed)
         return np.minimum(counts, 1) if self.bootstrap == "unique" else counts
 
     def features(self) -> np.ndarray | None:

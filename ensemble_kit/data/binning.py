@@ -194,11 +194,11 @@ def _find_codes(values: Any, highest: Any, codes: Any, sizes: Any, column: Any, 
 
 
 @inline
-def threshold_between(low: float, high: float) -> float:
-    """A threshold that parts two neighbouring values: `low <= threshold < high`.
+def threshold_between(low: float, high: float, share: float = 0.5) -> float:
+    """A threshold that parts two neighbouring values, `low <= threshold < high`, that share of the way up.
 
-    It lies a hair above their middle. A new value is often exactly there (2, between 1 and 3), and must
-    not change sides when the column's unit changes.
+    It lies a hair higher. A new value is often exactly in the middle (2, between 1 and 3), and must not
+    change sides when the column's unit changes.
     """
-    middle = low / 2 + high / 2 + (high / 2 - low / 2) * 2.0**-23
-    return middle if low <= middle < high else low
+    threshold = low / 2 + high / 2 + (high / 2 - low / 2) * (2 * share - 1 + 2.0**-23)
+    return threshold if low <= threshold < high else low

@@ -8,11 +8,14 @@ mean is cross-fitted, taken from other rows only, so a tree cannot read the row'
 
 import functools
 import hashlib
+from typing import Any
 
 import attrs
 import numpy as np
 
 from ensemble_kit.data.dataset import Data
+from ensemble_kit.machine.compiling import kernel
+from ensemble_kit.machine.instructions import opaque
 
 MAX_SET_LEVELS = 31  # With missing values, a set then fits in 32 bits.
 N_GRADES = 64  # Statistics are ranked into this many grades, 0 to 63.
@@ -64,65 +67,65 @@ class Encoder:
         training = np.empty((self.is_statistic.sum(), len(self.data)), dtype=np.uint8)
         if self._levels:
             weights = self.data.weights if counts is None else self.data.weights * counts
-            folds = np.random.default_rng(seed).integers(_N_FOLDS, size=len(weights), dtype=np.uint8)
-            if counts is not None:
-                folds[counts == 0] = _N_FOLDS  # Left-out rows are graded as new rows will be.
-            targets = self._standard_targets(weights)
+            folds = np.frombuffer(np.random.default_rng(seed).bytes(len(weights)), dtype=np.uint8)
+            targets = self.data.targets.T[1:] if self._binary else self.data.targets.T
+            targets = self._standardised(targets, weights)
             for feature, levels in self._levels.items():
                 n_levels = len(self.data.schema.columns[feature].categories or ()) + 1
-                cells = folds * np.intp(n_levels) + levels
-                for table in self._tables(cells, n_levels, weights, targets):
-                    table.take(cells, out=training[len(grades)])
+                cells, sums = np.empty_like(levels), np.zeros((_N_FOLDS + 1, n_levels, 2 + 3 * len(targets)))
+                _add_up(levels, folds, weights, targets, cells, sums)
+                for table in self._tables(self.data.total(sums).transpose(2, 0, 1)):
+                    table.take(cells, out=training[len(grades)], mode="clip")
                     grades.append(table[_N_FOLDS].copy())
         columns = np.flatnonzero(self.is_statistic).tolist()
         return Encoding(self.features, self.is_set, dict(zip(columns, grades, strict=True))), training
 
-    def _standard_targets(self, weights: np.ndarray) -> np.ndarray:
-        """The targets (k, n), centred, free of units and multiplied by the weights."""
-        targets = self.data.targets.T[1:] if self._binary else self.data.targets.T
-        total = self.data.total
-        targets = targets - total((targets * weights).sum(axis=1, keepdims=True)) / total(weights.sum())
-        spread = total((np.abs(targets) * weights).sum(axis=1, keepdims=True)) / total(weights.sum())
-        return targets * weights / np.where(spread > 0, spread, 1)
+    def _standardised(self, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """The targets (k, n), centred and free of units."""
+        total, weight = self.data.total, self.data.total(weights.sum())
+        targets = targets - total(np.einsum("kn,n->k", targets, weights))[:, None] / weight
+        spread = total(np.einsum("kn,n->k", np.abs(targets), weights)) / weight
+        targets /= np.where(spread > 0, spread, 1)[:, None]
+        return targets
 
-    def _tables(
-        self, cells: np.ndarray, n_levels: int, weights: np.ndarray, targets: np.ndarray
-    ) -> list[np.ndarray]:
+    def _tables(self, sums: np.ndarray) -> list[np.ndarray]:
         """Grades [fold, category] of the count and each mean. The last fold has learned from all rows."""
-
-        def from_other_folds(values: np.ndarray) -> np.ndarray:
-            sums = self.data.total(np.bincount(cells, values, (_N_FOLDS + 1) * n_levels)).reshape(
-                -1, n_levels
-            )
-            return sums.sum(axis=0) - sums
-
-        sizes = from_other_folds(weights)
-        means = np.array([from_other_folds(target) for target in targets]) / (sizes + _PRIOR_ROWS)
+        rows, totals = sums[0], sums.sum(axis=1, keepdims=True)
+        sizes = totals[1] - sums[1]
+        means = (totals[2::3] - sums[2::3]) / (sizes + _PRIOR_ROWS)
+        # A training row always counts itself, so the rarest grade that a tree can learn is "seen once".
+        count = _grade(np.broadcast_to(np.maximum(totals[0], 1), rows.shape), rows)
+        powers = totals[2:, 0]
+        if not _matters(powers):  # Columns of noise would win some splits, so they are made constant.
+            by_count = np.array([np.bincount(count[0], power, N_GRADES) for power in powers])
+            return [count * _matters(by_count), *[np.zeros_like(count)] * self._n_means]
         if len(means) > self._n_means:
             directions = np.linalg.svd(means[:, -1] * np.sqrt(sizes[-1]), full_matrices=False)[0]
             means = np.tensordot(directions[:, : self._n_means].T, means, 1)
-        rows = self.data.total(np.bincount(cells, weights > 0, sizes.size)).reshape(sizes.shape)
-        # A training row always counts itself, so the rarest grade that a tree can learn is "seen once".
-        counts = np.broadcast_to(np.maximum(rows.sum(axis=0), 1), sizes.shape)
-        count, *graded = (_grade(table, rows) for table in (counts, *means))
-        if self._matters(cells % n_levels, n_levels, targets):
-            return [count, *graded]
-        # Columns of noise would win some splits, so they are made constant.
-        return [count * self._matters(count.take(cells), N_GRADES, targets), *map(np.zeros_like, graded)]
+        return [count, *(_grade(table, rows) for table in means)]
 
-    def _matters(self, groups: np.ndarray, n_groups: int, targets: np.ndarray) -> bool:
-        """Whether the targets of rows in one group agree by two standard errors more than chance."""
-        agreement = variance = 0.0
-        for target in targets:
-            powers = target, target * target, (target * target) ** 2
-            sums, squares, fourths = self.data.total(
-                np.array([np.bincount(groups, p, n_groups) for p in powers])
-            )
-            agreement, variance = (
-                agreement + (sums**2 - squares).sum(),
-                variance + 2 * (squares**2 - fourths).sum(),
-            )
-        return bool(agreement > 2 * np.sqrt(max(variance, 0)) + 1e-9)
+
+@kernel
+def _add_up(levels: Any, folds: Any, weights: Any, targets: Any, cells: Any, sums: Any) -> None:
+    """For each fold and category: the rows, their weight, and each weighted target with its square and
+    fourth power. `folds` are random bytes. Left-out rows go in the last fold, to be graded as new rows are."""
+    for row in range(len(levels)):
+        weight = weights[row]
+        fold = max(folds[row] * _N_FOLDS >> 8, opaque(weight == 0) * _N_FOLDS)
+        cells[row], cell = fold * sums.shape[1] + levels[row], sums[np.uint64(fold), np.uint64(levels[row])]
+        cell[0] += opaque(weight > 0)
+        cell[1] += weight
+        for output in range(len(targets)):
+            target, powers = weight * targets[output, row], cell[2 + 3 * output :]
+            powers[0] += target
+            powers[1] += target * target
+            powers[2] += (target * target) ** 2
+
+
+def _matters(powers: np.ndarray) -> bool:
+    """Whether the targets of rows in one group agree by two standard errors more than chance."""
+    sums, squares, fourths = powers[0::3], powers[1::3], powers[2::3]
+    return bool((sums**2 - squares).sum() > 2 * np.sqrt(max(2 * (squares**2 - fourths).sum(), 0)) + 1e-9)
 
 
 def _grade(table: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ensemble_kit.core import Ballot, Classifier, Ensemble, Regressor, Run, Turn, estimator_class
-from ensemble_kit.core.aggregation import one_hot, top_class, weighted_median
+from ensemble_kit.core.aggregation import add_votes, top_class, weighted_median
 from ensemble_kit.core.descent import weighted_sum
 from ensemble_kit.core.prediction import Margins
 from ensemble_kit.core.sampling import by_weight
@@ -106,7 +106,7 @@ class AdaBoostClassifier(Classifier, Margins, _AdaBoost):
         predicted = top_class(output)
         is_wrong = predicted != run.data.y
         self._reweight(run, is_wrong, np.maximum(is_wrong, max(math.exp(-2 * weight), 1e-200)))
-        run.scores += weight * one_hot(predicted, run.n_outputs)
+        add_votes(run.scores.T, predicted, weight)
         error = weighted_sum(top_class(run.scores) != run.data.y, run.data.weights) / len(run.data)
         run.metrics["train_error"] = error
         run.finished |= self.target_error is not None and error <= self.target_error + 1e-12

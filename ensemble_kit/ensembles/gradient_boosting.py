@@ -7,6 +7,7 @@ import numpy as np
 
 from ensemble_kit import losses
 from ensemble_kit.core import Ballot, Classifier, Regressor, Run, Turn, estimator_class
+from ensemble_kit.core.aggregation import LearnerError
 from ensemble_kit.core.descent import Descent, flat
 from ensemble_kit.core.members import Abreast
 from ensemble_kit.core.prediction import Margins
@@ -94,7 +95,14 @@ class GradientBoosting(Planned):
 
     def update(self, run: Run, output: np.ndarray, weight: float) -> None:
         descent, _, validation = run.state
-        run.metrics["train_loss"] = loss = descent.step(output, weight)
+        try:
+            run.metrics["train_loss"] = loss = descent.step(output, weight)
+        except ValueError:
+            if not np.isfinite(output).all():
+                raise LearnerError(
+                    f"{self.learner_name(0)} gave NaN or infinity in round {len(run.members)}."
+                ) from None
+            raise
         run.finished = self.target_loss is not None and loss <= self.target_loss
         if validation:
             run.metrics["validation_loss"] = validation.step(run.members[-1], weight)

@@ -69,8 +69,8 @@ class Readable:
 def _conditions(tree: Tree, split: Any, column: Column, name: str) -> list[str]:
     threshold, missing_right = float(split["threshold"]), bool(split["missing_right"])
     if column.categories is None:
-        if threshold == -np.inf and missing_right:
-            return [f"{name} is -inf", f"{name} is anything else"]
+        if threshold == np.inf and not missing_right:
+            return [f"{name} is anything", "never"]
         if threshold == np.inf:
             return [f"{name} is not missing", f"{name} is missing"]
         sides = [f"{name} {sign} {_number(threshold, column.kind)}" for sign in ("<=", ">")]

@@ -88,20 +88,20 @@ class StumpTrainer:
             low, high = (finite.min(), finite.max()) if len(finite) else (0.0, 0.0)
             grid = self._grids[column] = low + np.arange(-1, self.n_steps + 1) * ((high - low) / self.n_steps)
             values = np.where(np.isnan(values), np.nan, self._up_to_grid(grid, values))
-        order = np.argsort(values)
-        values, rows = values[order], (order if rows is None else rows[order]).astype(np.uint32)
-        n_present = int(np.searchsorted(values, np.nan))
-        changes = np.flatnonzero(values[1:n_present] != values[: max(n_present - 1, 0)]) + 1
-        starts = np.concatenate([[0], changes, [n_present]])
         if has_zeros:
             usual = self._up_to_grid(self._grids[column], 0.0) if column in self._grids else 0.0
         else:
-            usual = values[starts[np.diff(starts).argmax()]] if n_present else 0.0
+            usual = _most_common(values)
         self._usual[column] = usual
-        first, last = (np.searchsorted(values[:n_present], usual, side) for side in ("left", "right"))  # type: ignore[call-overload]
-        rows[starts[(starts > 0) & (starts <= first)] - 1] += CUT
-        rows[starts[(starts >= last) & (starts < n_present)]] += CUT
-        return [rows[n_present:], rows[:first], rows[last:n_present][::-1]]
+        order = np.flatnonzero(values != usual)
+        values = values.take(order)
+        n_present, ranks = len(values) - np.count_nonzero(np.isnan(values)), values.argsort()
+        values, order = values.take(ranks), order.take(ranks)
+        rows = (order if rows is None else rows.take(order)).astype(np.uint32)
+        first, changes = np.searchsorted(values, usual), values[1:] != values[:-1]
+        is_cut = np.concatenate([changes[: max(first - 1, 0)], [True] * (1 + bool(first)), changes[first:]])
+        rows[:n_present] += is_cut[:n_present].astype(np.uint32) << 31
+        return [rows[n_present:], rows[:first], rows[first:n_present][::-1]]
 
     @staticmethod
     def _up_to_grid(grid: np.ndarray, values: Any) -> Any:
@@ -131,10 +131,13 @@ class StumpTrainer:
         merits = self._score(weights, columns)
         floor = merits.max() - _TIE
         column = int(columns[np.argmax(merits >= floor)])
-        is_right = np.ones(n_rows, dtype=np.uint8)
-        if column < 0:
-            column, right = int(allowed[0]), weights.classes
-            cut = self._no_cut(column)
+        is_right = np.zeros(n_rows, dtype=np.uint8)
+        if column < 0:  # No cut is best, and all rows go left; or right, on the textbook's grid.
+            column, right, cut = int(allowed[0]), 0 * weights.classes, (np.inf, False, np.inf)
+            if self.encoding.is_set[column]:
+                cut = 0.0, False, np.nan
+            elif n_classes == 2 and (lowest := self._below_all(column)) is not None:
+                is_right[:], right, cut = 1, weights.classes, (lowest, True, lowest)
         else:
             sums, found = new_scratch(n_classes)
             place_rows(self.table, weights, column, floor, sums, found, is_right)
@@ -144,12 +147,10 @@ class StumpTrainer:
         sides = np.array([weights.classes - right, right], dtype=float)
         sizes = sides.sum(axis=1, keepdims=True)
         shares = sides / np.maximum(sizes, 1)
-        if not sizes[0, 0]:  # On the textbook's grid, the two sides always predict opposite classes.
-            is_opposite = (
-                column in self._grids and n_classes == 2 and self._grids[column][0] < self._grids[column][1]
-            )
-            is_opposite = is_opposite and not np.isneginf(self.data.column(features[column])).any()
-            shares[0] = np.arange(2) != shares[1].argmax() if is_opposite else shares[1]
+        if not sizes[0, 0]:  # On that grid, the two sides always predict opposite classes.
+            shares[0] = np.arange(n_classes) != shares[1].argmax()
+        if not sizes[1, 0]:
+            shares[1] = shares[0]
         gain = (merits.max() - merits[0]) / _TOTAL
         splits = np.array([(cut[0], 0, column, gain, cut[1])], dtype=SPLIT)
         leaf_weights = (sizes[:, 0] * (total / _TOTAL)).astype(np.float32)
@@ -176,15 +177,15 @@ class StumpTrainer:
         each(score_part, range(n_parts))
         return merits
 
-    def _no_cut(self, column: int) -> tuple[float, bool, float]:
-        """The threshold, the side for missing values, and the plain threshold, for every row to go right."""
-        if self.encoding.is_set[column]:
-            return 2.0**32 - 1, True, np.nan
-        threshold = float(self._grids[column][0]) if column in self._grids else -np.inf
-        return threshold, True, threshold
+    def _below_all(self, column: int) -> float | None:
+        """The grid's first threshold, if the column has a grid and no value is at or below that."""
+        if column not in self._grids:
+            return None
+        lowest = float(self._grids[column][0])
+        return None if (self.data.column(self.encoding.features[column]) <= lowest).any() else lowest
 
     def _cut(self, column: int, found: np.ndarray, right_is_heavier: bool) -> tuple[float, bool, float]:
-        """The same three for the cut that `place_rows` found."""
+        """The threshold, the side for missing values and the plain threshold of what `place_rows` found."""
         if self.encoding.is_set[column]:
             codes = self._set_codes[self.table.set_rows[column]]
             has_missing = self.table.set_codes[self.table.set_rows[column]].min() == 0
@@ -209,3 +210,10 @@ class StumpTrainer:
             return float(self.grades[self._grade_rows[column], row])
         value = self.data.value(row, self.encoding.features[column])
         return float(self._up_to_grid(self._grids[column], value)) if column in self._grids else value
+
+
+def _most_common(values: np.ndarray) -> float:
+    """Judged from a sample: any value gives the same stumps, and a common one gives them sooner."""
+    sample = values[:: 1 + len(values) // 1000]
+    distinct, counts = np.unique(sample[sample == sample], return_counts=True)
+    return distinct[counts.argmax()] if len(distinct) else np.fmax.reduce(values, initial=-np.inf)

@@ -22,12 +22,13 @@ from ensemble_kit.protocols import Task
 from ensemble_kit.trees.forest import Forest
 from ensemble_kit.trees.grower import DirectGrower, Grower, TeamGrower, most_open_nodes
 from ensemble_kit.trees.layout import Layout, lay_out
+from ensemble_kit.trees.leaves import largest_count, share_pure_leaves
 from ensemble_kit.trees.records import Rows, Table
 from ensemble_kit.trees.tree import Tree
 
 _MAX_HISTOGRAM_BYTES = 1 << 29  # Beyond this, counting one column at a time is the better way.
 _MAX_TEAM_LEAVES = 1 << 14
-_NO_COUNTS, _NO_OUT = np.empty(0, dtype=np.int32), np.empty(0)
+_NO_COUNTS, _NO_OUT, _NO_CENTRE = np.empty(0, dtype=np.int32), np.empty(0), np.zeros(1)
 
 
 class TreeTrainer:
@@ -73,14 +74,18 @@ class TreeTrainer:
 
         n_outputs = 1 if task.is_gradient else self.n_outputs
         writes_out = (
-            out is not None and grower.places_all_rows and out.shape[1] == 1 and out.flags.c_contiguous
+            out is not None
+            and grower.places_all_rows
+            and out.shape[1] == 1
+            and out.flags.carray
+            and out.dtype == float
         )
         rows = Rows(
             targets=_plain(task.weighted_targets.T[-n_outputs:], float),
             weights=_plain(task.weights, float),
             counts=_NO_COUNTS if task.counts is None else _plain(task.counts, np.int32),
             statistics=statistics,
-            centre=np.zeros(1) if task.is_gradient else self._centre,
+            centre=_NO_CENTRE if task.is_gradient else self._centre,
             out=out[:, 0] if out is not None and writes_out else _NO_OUT,
         )
         self._check_shapes(rows, n_outputs, out)
@@ -181,23 +186,20 @@ class TreeTrainer:
 
     def _finish(self, tree: Tree, grower: Grower, leaves: np.ndarray, rows: Rows, task: Task) -> Tree:
         """Give a tree on the user's own target its final, compact form."""
-        counts = tree.leaf_weights.astype(np.min_scalar_type(int(tree.leaf_weights.max())))
-        if counts.itemsize < 4 and np.array_equal(counts, tree.leaf_weights):
-            tree = attrs.evolve(tree, leaf_weights=counts)
+        changes: dict[str, Any] = {}
+        if (largest := largest_count(tree.leaf_weights)) < 1 << 16:
+            changes["leaf_weights"] = tree.leaf_weights.astype(np.uint8 if largest < 256 else np.uint16)
         if self.data.classes is not None:
-            shares = tree.values.clip(0, 1)
-            if len(self.data.classes) == 2:
-                shares = np.hstack([1 - shares, shares])
-            elif self.settings.l1_regularization:
-                shares /= shares.sum(axis=1, keepdims=True)
-            return attrs.evolve(tree, values=shares).sharing_pure_leaves()
-        if task.keeps_examples:
-            examples = self.data.targets[
-                grower.random_rows(rows, np.random.default_rng([task.seed, 2]))[leaves]
-            ]
-            if not np.allclose(examples, tree.values, rtol=1e-14, atol=0):
-                return attrs.evolve(tree, deviations=(examples - tree.values).astype(np.float32))
-        return tree
+            n_classes = len(self.data.classes)
+            values, value_rows = np.empty((len(leaves), n_classes)), np.empty(len(leaves), dtype=np.int32)
+            n_rows = share_pure_leaves(tree.values, np.empty(n_classes, dtype=np.int64), values, value_rows)
+            changes |= {"values": values[:n_rows].copy(), "value_rows": value_rows}
+        elif task.keeps_examples:
+            picked = grower.random_rows(rows, np.random.default_rng([task.seed, 2])).take(leaves)
+            deviations = (self.data.targets.T.take(picked, axis=1).T - tree.values) / tree.scale
+            if np.abs(deviations).max() > 1e-15:
+                changes["deviations"] = deviations.astype(np.float32, order="C")
+        return attrs.evolve(tree, **changes)
 
 
 def _plain(array: np.ndarray, dtype: Any) -> np.ndarray:

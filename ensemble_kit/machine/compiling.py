@@ -5,7 +5,7 @@ import functools
 import hashlib
 import logging
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from pathlib import Path
 from typing import Any
 
@@ -18,16 +18,32 @@ _PACKAGE = Path(__file__).parents[1]
 # whose atomic updates would otherwise cost more than a small tree node does.
 _OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 _INNER_OPTIONS = {**_OPTIONS, "no_cpython_wrapper": True}
+_entry_points: dict[Any, Any] = {}
 
 
-def kernel(function: Callable[..., Any]) -> Any:
+def kernel(function: Callable[..., Any], **options: Any) -> Any:
     """Compile a function that Python calls. It releases the GIL and is cached on disk where possible."""
     # numba names the cache file after the function and notices changes to that one file only.
     function.__qualname__ += "_" + _fingerprint(function.__module__)
-    compiled = numba.njit(**_OPTIONS)(function)
+    compiled = numba.njit(**_OPTIONS, **options)(function)
     with contextlib.suppress(RuntimeError):  # No folder is writable: compile in each process.
         compiled.enable_caching()
     return compiled
+
+
+def summing_kernel(function: Callable[..., Any]) -> Any:
+    """A `kernel` that may add floats in another order, to use vector instructions; always the same order."""
+    return kernel(function, fastmath={"reassoc"})
+
+
+def compiled_for(case: Hashable, compiled: Any, *arguments: Any) -> Any:
+    """A kernel's machine code for these arguments, to call with no look at their types.
+
+    That look costs as much as a small tree. The types must be the same whenever `case` is.
+    """
+    if (compiled, case) not in _entry_points:
+        _entry_points[compiled, case] = compiled.compile(tuple(map(numba.typeof, arguments)))
+    return _entry_points[compiled, case]
 
 
 def inner(function: Callable[..., Any]) -> Any:

@@ -14,8 +14,10 @@ from ensemble_kit.machine.compiling import inline
 from ensemble_kit.machine.instructions import atomic_load, atomic_store, compare_and_swap, pause, yield_core
 
 _LINE = 16
-_TICKET, SESSION, JOB = 0, 1, _LINE
+_TICKET, SESSION, IS_IDLE, JOB = 0, 1, 2, _LINE
 _MAX_TASKS = 1 << 20
+_SPINS = 4096  # Some tens of microseconds. After that a waiting thread offers its core to others.
+_IDLE_WAITS = _SPINS + 2000  # About a millisecond.
 
 
 def new_board(max_tasks: int) -> np.ndarray:
@@ -32,7 +34,7 @@ def post(board: Any, n_tasks: int) -> int:
 
 @inline
 def next_ticket(board: Any, previous: int, session: int) -> int:
-    """Wait for another job, or return 0 once the session is over."""
+    """Wait for another job, or return 0 once the session is over or has been idle for a while."""
     n_waits = 0
     while True:
         ticket = atomic_load(board, _TICKET)
@@ -40,6 +42,8 @@ def next_ticket(board: Any, previous: int, session: int) -> int:
             return 0
         if ticket != previous:
             return ticket
+        if n_waits > _IDLE_WAITS and atomic_load(board, IS_IDLE):
+            return 0
         n_waits = _wait(n_waits)
 
 
@@ -71,7 +75,7 @@ def wait_until_finished(board: Any, ticket: int) -> None:
 
 @inline
 def _wait(n_waits: int) -> int:
-    if n_waits < 4096:
+    if n_waits < _SPINS:
         pause()
     else:  # The thread that we wait for may need this very core.
         yield_core()

@@ -109,3 +109,27 @@ def count(
             lasts[unsigned(n_filled)] = low + (bucket << (shift & 63)) - 1
             n_filled += is_kept
     return n_filled
+
+
+@inline
+def count_sides(
+    codes: Any, cells: Any, is_set: int, cut: int, has_missing: bool, total: Any, filled: Any
+) -> int:
+    """`count` for one given cut: the missing, the left and the right. Returns how many of those to use."""
+    for lane in range(0, len(total), 2):
+        for side in range(1 - has_missing, 2):
+            first = second = 0
+            for i in range(len(codes)):
+                code = opaque(codes[i])
+                is_counted = (code == 0) if side == 0 else ((cut >> code) & 1 != 0) if is_set else code > cut
+                mask = -opaque(is_counted)
+                first += cells[i, unsigned(lane)] & mask
+                second += cells[i, unsigned(lane + 1)] & mask
+            filled[2 * side, unsigned(lane)], filled[2 * side, unsigned(lane + 1)] = first, second
+    for lane in range(len(total)):
+        filled[0, lane] *= opaque(has_missing)
+        filled[1, lane] = total[lane] - filled[0, lane] - filled[2, lane]
+    if filled[1, 0] == 0:
+        copy_cell(filled[2], filled[1])
+        return 2
+    return 2 + (filled[2, 0] != 0)

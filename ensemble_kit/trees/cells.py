@@ -5,7 +5,7 @@ from typing import Any
 
 from numpy import uint64 as unsigned
 
-from ensemble_kit.machine.compiling import inline, inner, kernel
+from ensemble_kit.machine.compiling import inline, inner
 from ensemble_kit.machine.instructions import reinterpret
 from ensemble_kit.trees.split import leaf_value
 
@@ -80,21 +80,6 @@ def change_units(node: Any, weight_unit: float, target_unit: float) -> None:
     node.min_gain = node.min_gain * by_target / by_weight * by_target
     node.lower = node.lower * by_target / by_weight
     node.upper = node.upper * by_target / by_weight
-
-
-@kernel
-def pick_rows(rows: Any, order: Any, leaf_spans: Any, shares: Any, picked: Any) -> None:
-    """For each leaf, the drawn row that brings the running weight past the leaf's entry in `shares`."""
-    for leaf in range(len(picked)):
-        remaining = 0.0
-        for is_picking in range(2):
-            for part in range(0, leaf_spans.shape[1], 2):
-                for row in order[leaf_spans[leaf, part, 0] : leaf_spans[leaf, part, 1]]:
-                    if is_picking and remaining >= 0:
-                        picked[leaf] = row
-                    remaining += (
-                        count_of(rows, row) * rows.weights[row] * (-1 if is_picking else shares[leaf])
-                    )
 
 
 @inner

@@ -7,14 +7,14 @@ from numpy import uint64 as unsigned
 
 from ensemble_kit.data.binning import DENSE, SPARSE, threshold_between
 from ensemble_kit.machine.compiling import inline, inner, kernel, view
-from ensemble_kit.machine.instructions import assume, opaque, prefetch
+from ensemble_kit.machine.instructions import assume, bit_length, opaque, prefetch
 from ensemble_kit.trees.buckets import (
     N_BUCKETS,
     count,
+    count_sides,
     find_entries,
     gather,
     load_entry_cells,
-    n_at_most,
     shift_for,
 )
 from ensemble_kit.trees.cells import are_like, fill_cells, magnitudes, round_afresh, value_leaf
@@ -38,7 +38,7 @@ _WORK_PER_CALL = 1 << 24  # Codes searched before Python gets a turn, and with i
 _MOST_DRAWS = 4
 
 #: A column that has been counted. In an extra tree, also its random cut.
-COUNTED = np.dtype([("column", "i8"), ("n_filled", "i8"), ("cut", "i8"), ("threshold", "f8")], align=True)
+COUNTED = np.dtype([("column", "i8"), ("n_filled", "i8"), ("cut", "i8")], align=True)
 
 
 class Direct(NamedTuple):
@@ -196,13 +196,13 @@ def _count_column(
     if low > high or (low == high and not has_missing):
         return False
     counted.column, shift = position, shift_for(high - low, len(order)) * (column.n_bins >= N_BUCKETS)
-    if growth.rules[0].random_cuts:
-        cut = _draw_cut(table, growth.progress[0], column, low, high, counted)
-        for i in range(len(codes)):
-            code = opaque(codes[i])
-            codes[i] = (code > 0) + ((cut >> code) & 1 if column.is_set else int(code > cut))
-        low, high, shift = 1, 2, 0
     filled, lasts = direct.filled[side], direct.lasts[side]
+    if growth.rules[0].random_cuts:
+        counted.cut = _draw_cut(table, growth.progress[0], column, low, high, len(order))
+        counted.n_filled = count_sides(
+            codes, cells, column.is_set, counted.cut, has_missing, growth.totals[slot], filled
+        )
+        return True
     counted.n_filled = count(codes, cells, low, high, shift, direct.buckets, filled, lasts)
     if column.is_set and counted.n_filled > 3:
         n_filled = counted.n_filled
@@ -232,23 +232,31 @@ def _choose_cut(table: Any, growth: Any, direct: Any, slot: int, side: int) -> N
     elif last_left == len(filled) - 1:  # Missing values against all others.
         choice.cut, choice.threshold = 1 if column.is_set else column.n_bins, np.inf
     elif rules.random_cuts:
-        choice.cut, choice.threshold = counted.cut | choice.missing_right * column.is_set, counted.threshold
+        choice.cut = counted.cut | choice.missing_right * column.is_set
 
 
 @inline
-def _draw_cut(table: Any, progress: Any, column: Any, low: int, high: int, counted: Any) -> int:
-    """The cut and threshold of an extra tree: uniform over the node's values, or any set of categories."""
-    bits, first = draw(progress, 1 << 31), column.first_bin - 1
-    share = (bits + 0.5) / (1 << 31)
-    threshold = table.highest[first + low] * (1 - share) + table.lowest[first + high] * share
-    counted.cut, counted.threshold = low + int(share * (high - low)), np.nan
+def _draw_cut(table: Any, progress: Any, column: Any, low: int, high: int, n_rows: int) -> int:
+    """The cut of an extra tree: any set of categories, or uniform over the range of the node's values.
+
+    A small node places the value among a few evenly spaced codes, which stay in the cache, and at random
+    between the nearest two.
+    """
+    bits = draw(progress, 1 << 31)
     if column.is_set:
-        counted.cut = bits << 1 & ~(1 << low) | 1 << high
-    elif low < high and abs(threshold) < np.inf:
-        counted.cut = low + n_at_most(table.lowest[first + low + 1 : first + high], threshold)
-        threshold = max(threshold, table.highest[first + counted.cut])
-        counted.threshold = threshold if threshold < table.lowest[first + counted.cut + 1] else np.nan
-    return counted.cut
+        return bits << 1 & ~(1 << low) | 1 << high
+    values, share = table.lowest[column.first_bin : column.first_bin + column.n_bins], bits / (1 << 31)
+    if n_rows > 2 and low + 1 < high:
+        value = values[unsigned(low - 1)] * (1 - share) + values[unsigned(high - 1)] * share
+        if abs(value) < np.inf:
+            shift = max(bit_length(high - low) - 5, 0) * (n_rows <= 32)
+            step, length = low >> shift, (high - 1 >> shift) - (low >> shift)
+            while length:
+                half = (length + 1) >> 1
+                step += half & -opaque(values[unsigned((step + half << shift) - 1)] <= value)
+                length -= half
+            low, high, bits = max(low, step << shift), min(high, step + 1 << shift), (bits & 0xFFFF) << 15
+    return low + (bits * (high - low) >> 31)
 
 
 @inline
@@ -271,8 +279,11 @@ def _divide(table: Any, rows: Any, growth: Any, direct: Any, slot: int) -> int:
     if column.is_set:
         choice.threshold = choice.cut
     elif choice.threshold != choice.threshold:  # Midway between the nearest values on either side.
-        first = column.first_bin - 1
-        choice.threshold = threshold_between(table.highest[first + below], table.lowest[first + above])
+        if growth.rules[0].random_cuts:  # Or, in an extra tree, anywhere in the gap that was drawn.
+            below, above = choice.cut, choice.cut + 1
+        low, high = table.highest[column.first_bin + below - 1], table.lowest[column.first_bin + above - 1]
+        share = (draw(growth.progress[0], 1 << 30) + 0.5) / (1 << 30) if growth.rules[0].random_cuts else 0.5
+        choice.threshold = threshold_between(low, high, share)
     small = add_split(table, growth, slot)
     share_span(growth, slot, small, 0, n_left)
     return small

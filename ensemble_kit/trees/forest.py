@@ -16,7 +16,7 @@ from ensemble_kit.trees.sweeping import SWEEP_ROWS, Sweep, plan_sweep, sweep
 from ensemble_kit.trees.walking import WALK_NODE, WALK_TREE, link, walk
 
 _NO_ROWS = np.empty(0, dtype=np.int32)
-_BLOCK_VALUES = 1 << 18
+_BLOCK_VALUES = 1 << 19  # A deep tree is slow to bring into the cache, so each visit serves many rows.
 _MAX_KEPT_VALUES = 1 << 25
 _all_lines: Any = weakref.WeakKeyDictionary()
 
@@ -67,22 +67,26 @@ class Forest:
     def output(self, data: Data, statistics: np.ndarray | None = None) -> np.ndarray:
         """(n, k). A forest `of_one` may be given the rows' statistics, as codes, in place of its lookups."""
         out = np.zeros((len(data), self.width * self.abreast))
-        data.by_row if data.is_sparse else data.values  # converted once, before the threads ask
+        _ = data.by_row if data.is_sparse else data.values  # Converted once, before the threads ask.
         many = len(data) >= SWEEP_ROWS // 4 and not self._shares_lines and not data.is_sparse
         predict = self._sweep_rows if many and self._sweep else functools.partial(self._walk_rows, statistics)
         if len(data) * (len(self.trees) + self._lines.n_lines) < 200_000:
             predict(data, slice(0, len(data)), out)
         else:
-            size = min(-(-len(data) // n_threads()), 1 << 14)
+            size = min(-(-len(data) // n_threads()), 1 << 15)
             each(lambda rows: predict(data, rows, out), blocks(len(data), size))
         return out
 
     def _walk_rows(self, statistics: np.ndarray | None, data: Data, span: slice, out: np.ndarray) -> None:
         lines = self._lines
         plan = lines.plan if statistics is None else lines.plan[lines.plan["is_set"] > 0]
-        size = min(span.stop - span.start, 1 << 13, max(_BLOCK_VALUES // max(lines.n_lines, 1), 32))
+        size = min(
+            span.stop - span.start,
+            1 << 14,
+            max(_BLOCK_VALUES // max(lines.n_lines, 1), 32 if data.is_sparse else 256),
+        )
         keeps = self._shares_lines and len(data) * lines.n_lines <= _MAX_KEPT_VALUES
-        block, scratch = lines.new_block(size), np.empty((2, size), dtype=np.uint32)
+        block, scratch = lines.new_block(size), np.empty((3, size), dtype=np.uint32)
         if data.is_sparse:
             matrix = data.by_row
             block, line_of_feature = lines.new_sparse_block(data, size)

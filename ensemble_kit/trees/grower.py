@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 
 from ensemble_kit.data.binning import SPARSE
-from ensemble_kit.machine.team import SESSION, new_board
-from ensemble_kit.parallel import background, check_cancelled, n_threads
+from ensemble_kit.machine.compiling import compiled_for
+from ensemble_kit.machine.team import IS_IDLE, SESSION, new_board
+from ensemble_kit.parallel import SERIAL_ROWS, background, check_cancelled, n_threads
 from ensemble_kit.trees.buckets import N_BUCKETS
-from ensemble_kit.trees.cells import pick_rows
 from ensemble_kit.trees.direct_search import COUNTED, Direct, grow_directly
 from ensemble_kit.trees.layout import Layout
+from ensemble_kit.trees.leaves import pick_rows
 from ensemble_kit.trees.records import CHOICE, NODE, PROGRESS, SPLIT, Growth, Rows, Table
 from ensemble_kit.trees.team_search import MAGNITUDES, ROOT_TOTAL, Team, grow_together
 
@@ -111,8 +112,11 @@ class DirectGrower(Grower):
         )
 
     def _grow(self, rows: Rows) -> None:
-        resume = False
-        while not grow_directly(self.table, rows, self.growth, self.direct, resume):
+        arguments, resume = (self.table, rows, self.growth, self.direct), False
+        grow = compiled_for(
+            (self.table.codes.dtype, self.direct.one_output), grow_directly, *arguments, resume
+        )
+        while not grow(*arguments, resume):
             resume = True
             check_cancelled()
 
@@ -145,22 +149,46 @@ class TeamGrower(Grower):
             set_codes=np.empty((n_groups, 2, 64), dtype=np.int64),
             exchange=0,
         )
-        self._alone = contextlib.nullcontext(self.team)
+        self._alone, self._counts = contextlib.nullcontext(self.team), np.empty(n_rows, dtype=np.int32)
+        self._helpers: list[Any] = []
+        self._buffers: list[tuple[int, int]] = []
 
     def _grow(self, rows: Rows) -> None:
+        board = self.team.board
+        if len(rows.counts):
+            self._counts[:] = rows.counts
+            rows = rows._replace(counts=self._counts)
         with self._exchanging() if self.exchange else self._alone as team:
-            arguments = self.table, self.layout, rows, self.growth, team
-            session, resume = int(team.board[SESSION]), False
-            # Compiled by the leader alone: the helpers join in from the second tree.
-            n_helpers = min(len(team.shard_totals), n_threads()) - 1 if grow_together.signatures else 0
+            arguments, resume, is_finished = (self.table, self.layout, rows, self.growth, team), False, False
+            grow = compiled_for(None, grow_together, *arguments, resume, 0, 0)
+            board[IS_IDLE] = 0
             try:
-                for helper in range(1, n_helpers + 1):
-                    background(grow_together, *arguments, False, helper, session)
-                while not grow_together(*arguments, resume, 0, session):
+                self._call_helpers(grow, arguments, rows)
+                while not grow(*arguments, resume, 0, 0):
                     resume = True
                     check_cancelled()
+                is_finished = True
             finally:
-                team.board[SESSION] = session + 1
+                board[IS_IDLE] = 1
+                if not is_finished or len(rows.weights) > SERIAL_ROWS:
+                    self._dismiss_helpers()
+
+    def _call_helpers(self, grow: Any, arguments: tuple[Any, ...], rows: Rows) -> None:
+        """Waking a thread takes as long as a small tree. So helpers wait a moment for the next one, and
+        serve it too if its rows are in the same buffers, as they are in boosting."""
+        n_helpers = min(len(self.team.shard_totals), n_threads()) - 1
+        if n_helpers:
+            buffers = [(array.ctypes.data, array.size) for array in rows]
+            if buffers != self._buffers or any(helper.done() for helper in self._helpers):
+                self._dismiss_helpers()
+                session, self._buffers = int(self.team.board[SESSION]), buffers
+                self._helpers = [
+                    background(grow, *arguments, False, 1 + i, session) for i in range(n_helpers)
+                ]
+
+    def _dismiss_helpers(self) -> None:
+        self.team.board[SESSION] += 1
+        self._buffers = []
 
     @contextlib.contextmanager
     def _exchanging(self) -> Iterator[Any]:

@@ -98,7 +98,7 @@ def _next_promising(
             target += cells[unsigned(position), 1]
             a = weight + l2
             excess = target - mean * a
-            if excess * excess >= bar * a * (whole - a):
+            if excess * excess >= bar * a * (whole - a) and cells[unsigned(position), 0]:
                 break
             position += 1
         left[1] = target
@@ -146,7 +146,18 @@ def best_cut(
     for missing_left in range(1 + has_missing):
         for lane in range(len(left)):
             left[unsigned(lane)] = opaque(cells[0, unsigned(lane)] * missing_left)
-        position, stop = 0, len(cells) - (missing_left or not has_missing)
+        # Cuts that leave too few rows on a side are passed over: their noise would often look promising.
+        position, stop, n_right = 0, len(cells), cells[0, 0] * (1 - missing_left) & rules.count_mask
+        while n_right < rules.min_leaf and stop > 1:
+            stop -= 1
+            n_right += cells[unsigned(stop), 0] & rules.count_mask
+        while (
+            position + 1 < stop
+            and (left[0] + cells[unsigned(position + 1), 0]) & rules.count_mask < rules.min_leaf
+        ):
+            position += 1
+            for lane in range(len(left)):
+                left[unsigned(lane)] += cells[unsigned(position), unsigned(lane)]
         while True:
             least = reinterpret(max(((choice.key + 1) << _IGNORED_BITS) - _HALF_KEY - (1 << 20), 0))
             position = _next_promising(cells, position + 1, stop, left, total, node.l2, least - common_gain)

@@ -26,7 +26,7 @@ class Tree:
     value_rows: np.ndarray | None  #: (n_leaves,) each leaf's row of `values`, if leaves share rows
     leaf_weights: np.ndarray  #: (n_leaves,) the training weight, or hessian, in each leaf
     gain_unit: float = 1.0  #: `splits["gain"]` times this is the fall in weighted squared error
-    #: For quantiles: how far one random training row of each leaf is from the leaf's values, as float32.
+    #: For quantiles: how far one random training row of each leaf is from the leaf's values: float32, in `scale`s.
     deviations: np.ndarray | None = None
 
     @property
@@ -61,14 +61,14 @@ class Tree:
         is_top = self.values.argmax(axis=1)[:, None] == np.arange(self.values.shape[1])
         return attrs.evolve(self, values=is_top.astype(float))
 
+    @property
+    def scale(self) -> float:
+        return float(np.abs(self.values).max()) or 1.0
+
     def as_examples(self) -> "Tree":
         """The tree whose leaves give the target of one of their training rows."""
-        return self if self.deviations is None else attrs.evolve(self, values=self.values + self.deviations)
-
-    def sharing_pure_leaves(self) -> "Tree":
-        """The same classifier, storing one row of probabilities for all leaves that hold only one class."""
-        values, n_classes = self.values, self.values.shape[1]
-        is_pure = np.count_nonzero(values, axis=1) + (values.max(axis=1) != 1) == 1
-        keys = np.where(is_pure, values.argmax(axis=1), n_classes + np.arange(len(values)))
-        _, first, rows = np.unique(keys, return_index=True, return_inverse=True)
-        return attrs.evolve(self, values=values[first], value_rows=rows.astype(np.int32))
+        return (
+            self
+            if self.deviations is None
+            else attrs.evolve(self, values=self.values + self.deviations.astype(float) * self.scale)
+        )

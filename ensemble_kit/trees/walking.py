@@ -6,7 +6,7 @@ import numpy as np
 from numpy import uint64 as unsigned
 
 from ensemble_kit.machine.compiling import inline, kernel
-from ensemble_kit.machine.instructions import reinterpret
+from ensemble_kit.machine.instructions import opaque, reinterpret
 from ensemble_kit.trees.lines import key_of, look_up
 
 #: `test` is the line, then a bit for a set, then a bit for "missing goes right". A leaf is its own left
@@ -16,7 +16,7 @@ WALK_NODE = np.dtype([("threshold", "i8"), ("left", "u4"), ("test", "u4")])
 #: Where a tree starts among the nodes, which row of lookups it uses, and the first output that it adds to.
 WALK_TREE = np.dtype([("root", "i8"), ("encoding", "i8"), ("output", "i8")])
 
-_STEPS = 3  # Between checks for rows that have arrived.
+_STEPS = 4  # Between checks for rows that have arrived.
 
 
 @kernel
@@ -56,19 +56,20 @@ def _step(node: Any, block: Any, row: int, has_sets: bool) -> int:
 
 @inline
 def _descend(nodes: Any, root: int, block: Any, n_rows: int, scratch: Any, has_sets: bool) -> None:
-    """Leave each row's leaf in `scratch[0]`."""
-    at, moving, n_moving = scratch[0], scratch[1], n_rows
+    """Leave each row's leaf in `scratch[0]`. Neighbouring steps are of different rows, so they overlap."""
+    leaves, moving, at, n_moving = scratch[0], scratch[1], scratch[2], n_rows
     for row in range(n_rows):
         at[row], moving[row] = root, row
     while n_moving:
+        for _ in range(_STEPS):
+            for i in range(n_moving):
+                at[i] = _step(nodes[unsigned(opaque(at[i]))], block, moving[i], has_sets)
         n_left = 0
         for i in range(n_moving):
-            row = moving[i]
-            node = int(at[row])
-            for _ in range(_STEPS):
-                node = _step(nodes[unsigned(node)], block, row, has_sets)
-            at[row], moving[unsigned(n_left)] = node, row
-            n_left += nodes[unsigned(node)].left != node
+            row, node = moving[i], at[i]
+            leaves[row] = at[unsigned(n_left)] = node
+            moving[unsigned(n_left)] = row
+            n_left += opaque(nodes[node].left != node)
         n_moving = n_left
 
 
@@ -98,7 +99,7 @@ def walk(
             _descend(nodes, tree.root, block, len(out), scratch, True)
         else:
             _descend(nodes, tree.root, block, len(out), scratch, False)
-        for output in range(width):
-            column = unsigned(tree.output + output)
-            for row in range(len(out)):
-                out[row, column] += values[unsigned(~nodes[scratch[0, row]].threshold + output)]
+        for row in range(len(out)):
+            first = opaque(~nodes[scratch[0, row]].threshold)
+            for output in range(width):
+                out[row, unsigned(tree.output + output)] += values[unsigned(opaque(first + output))]

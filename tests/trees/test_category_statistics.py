@@ -38,10 +38,18 @@ def test_a_training_row_is_graded_by_the_targets_of_other_rows_only():
     _, grades = Encoder(read(levels[:, None], y, None, [0])).fit()
     assert spearmanr(grades[1], y).statistic > 0.5
 
+    # The last 400 rows have real effects, or the column would be judged noise and left blank.
     noise, pairs = np.random.default_rng(1).normal(size=4000), np.arange(4000) // 2
-    encoding, grades = Encoder(read(pairs[:, None], noise, None, [0])).fit()
-    assert abs(spearmanr(grades[1], noise).statistic) < 0.06
+    levels, y = np.append(pairs, [2000, 2001] * 200), np.append(noise, [-3, 3] * 200)
+    encoding, grades = Encoder(read(levels[:, None], y, None, [0])).fit()
+    assert abs(spearmanr(grades[1, :4000], noise).statistic) < 0.06
     assert spearmanr(encoding.grades[1][pairs], noise).statistic > 0.6  # What it would be without the folds.
+
+
+def test_the_statistics_of_a_category_that_is_only_noise_are_blank():
+    noise, pairs = np.random.default_rng(1).normal(size=4000), np.arange(4000) // 2
+    _, grades = Encoder(read(pairs[:, None], noise, None, [0])).fit()
+    assert not np.ptp(grades, axis=1).any()
 
 
 @pytest.mark.parametrize("learner", [DecisionTreeClassifier(max_depth=4), DecisionStump()], ids=repr)

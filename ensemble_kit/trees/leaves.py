@@ -1,0 +1,55 @@
+"""The last steps for the leaves of a tree that learned the user's own target."""
+
+import math
+from typing import Any
+
+from ensemble_kit.machine.compiling import kernel
+from ensemble_kit.trees.cells import count_of
+
+
+@kernel
+def share_pure_leaves(shares: Any, row_of_class: Any, values: Any, value_rows: Any) -> int:
+    """Write each leaf's class probabilities to `values`, with one row for all leaves that hold only one
+    and the same class, and count the rows. With two classes, `shares` has only the second's."""
+    n_rows, n_implied = 0, values.shape[1] - shares.shape[1]
+    row_of_class[:] = -1
+    for leaf in range(len(shares)):
+        row, total, only_class = values[n_rows], 0.0, -1
+        for position in range(len(row)):
+            share = min(max(shares[leaf, max(position - n_implied, 0)], 0.0), 1.0)
+            row[position] = 1 - share if position < n_implied else share
+            total += row[position]
+            only_class = position if row[position] == 1 else only_class
+        for position in range(len(row) * (abs(total - 1) > 1e-9)):  # An L1 penalty shrinks each class alone.
+            row[position] /= total
+        if only_class >= 0 and row_of_class[only_class] >= 0:
+            value_rows[leaf] = row_of_class[only_class]
+            continue
+        if only_class >= 0:
+            row_of_class[only_class] = n_rows
+        value_rows[leaf], n_rows = n_rows, n_rows + 1
+    return n_rows
+
+
+@kernel
+def largest_count(weights: Any) -> float:
+    """The largest weight if all are whole numbers, and otherwise infinity."""
+    largest = 0.0
+    for weight in weights:
+        largest = max(largest, weight if weight == int(weight) else math.inf)
+    return largest
+
+
+@kernel
+def pick_rows(rows: Any, order: Any, leaf_spans: Any, shares: Any, picked: Any) -> None:
+    """For each leaf, the drawn row that brings the running weight past the leaf's entry in `shares`."""
+    for leaf in range(len(picked)):
+        remaining = 0.0
+        for is_picking in range(2):
+            for part in range(0, leaf_spans.shape[1], 2):
+                for row in order[leaf_spans[leaf, part, 0] : leaf_spans[leaf, part, 1]]:
+                    if is_picking and remaining >= 0:
+                        picked[leaf] = row
+                    remaining += (
+                        count_of(rows, row) * rows.weights[row] * (-1 if is_picking else shares[leaf])
+                    )
