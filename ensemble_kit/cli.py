@@ -84,6 +84,12 @@ def _predict(arguments: argparse.Namespace) -> None:
     )
 
 
+def _compile(arguments: argparse.Namespace) -> None:
+    from ensemble_kit.analysis.jobs.compiling import compile_kernels
+
+    compile_kernels()
+
+
 def _training(arguments: argparse.Namespace) -> dict[str, Any]:
     from ensemble_kit.io.tables.training import Roles
 
@@ -120,7 +126,7 @@ def _parser() -> argparse.ArgumentParser:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=f"{PROGRAM} {version('ensemble_kit')}")
-    commands = parser.add_subparsers(title="commands", metavar="{compare,fit,predict}", required=True)
+    commands = parser.add_subparsers(title="commands", metavar="{compare,fit,predict,compile}", required=True)
 
     def command(name: str, job: Any, summary: str) -> argparse.ArgumentParser:
         added = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.")
@@ -156,8 +162,11 @@ def _parser() -> argparse.ArgumentParser:
     flag("--keep", action="append", default=[], metavar="COL", help="copy these columns, such as an ID: A,B")
     flag("--proba", action="store_true", help="add a column of probabilities for each class")
 
+    compiling = command("compile", _compile, "compile for this machine now, as in a container build")
+
     for each in (compare, fit, predict):
         _add_reading_flags(each)
+    for each in (compare, fit, predict, compiling):
         each.add_argument(
             "--traceback", action="store_true", help="on an error, show where in the code it arose"
         )

@@ -31,7 +31,7 @@ class Descent:
     def __init__(self, loss: Any, data: Data, scores: np.ndarray, needs_derivatives: bool = True) -> None:
         self.y, self.weights, self.scores = loss_targets(data), data.weights, np.asfortranarray(scores)
         self._given, self._needs_derivatives, self._total = loss, needs_derivatives, data.total
-        self._total_weight = data.total(data.weights.sum())
+        self._total_weight, self._is_weighted = data.total(data.weights.sum()), data.is_weighted
         self.loss = loss  #: for this round
         self.measure = self._adapted()  #: for `step`'s result, which must be comparable between rounds
         self.downhill, self.curvature = (
@@ -121,7 +121,9 @@ class Descent:
     def _leaf_value(self, output: int, counts: np.ndarray | None, max_step: float, rows: np.ndarray) -> float:
         if hasattr(self.loss, "leaf_value") and self.y.ndim == 1:
             return self.loss.leaf_value(
-                self.y.take(rows), self.scores[:, 0].take(rows), self.weights.take(rows)
+                self.y.take(rows),
+                self.scores[:, 0].take(rows),
+                self.weights.take(rows) if self._is_weighted else self.weights[: len(rows)],
             )
         return self.best_step(output, np.ones(len(rows)), rows, counts, max_step)
 

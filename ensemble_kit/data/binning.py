@@ -50,47 +50,46 @@ def bin_columns(encoder: Encoder, grades: np.ndarray, max_bins: int) -> Binned:
     columns = np.zeros(len(encoder.features), dtype=COLUMN)
     columns["feature"], columns["is_set"] = encoder.features, encoder.is_set
     storage = columns["storage"]
-    data.values  # noqa: B018 - converted once, before the threads ask for it
-    if data.is_sparse:
-        n_entries = np.bincount(data.by_row.indices, minlength=len(data.schema))[encoder.features]
-        storage[n_entries < n_rows / 8] = SPARSE
+    _ = data.values  # Converted once, before the threads ask for it.
+    n_entries = data.n_entries[encoder.features]
+    storage[n_entries < n_rows / 8] = SPARSE
     storage[encoder.is_statistic] = STATISTIC
     for kind in (DENSE, STATISTIC):
         columns["start"][storage == kind] = np.arange(np.sum(storage == kind))
     codes = np.empty((np.sum(storage == DENSE), n_rows), dtype=dtype)
-    nothing = np.empty(0, dtype=np.uint32), np.empty(0, dtype=dtype)
+    n_entries = n_entries * (storage == SPARSE)
+    columns["stop"] = np.cumsum(n_entries)
+    columns["start"][storage == SPARSE] = (columns["stop"] - n_entries)[storage == SPARSE]
+    entry_rows, entry_codes = (np.empty(n_entries.sum(), dtype=kind) for kind in (np.uint32, dtype))
+    # Room for the most bins that each column could have. Only what is used takes memory.
+    room = np.where(storage == SPARSE, n_entries + 1, n_rows).clip(max=max_bins)
+    room[encoder.is_set | encoder.is_statistic] = N_GRADES
+    columns["first_bin"] = np.cumsum(room) - room
+    highest = np.empty(room.sum())
+    lowest = highest if n_rows <= max_bins else np.empty(room.sum())
 
-    def bin_column(position: int) -> tuple[np.ndarray, ...]:
+    def bin_column(position: int) -> None:
         column = columns[position : position + 1]
-        feature, is_set, _, _, storage, start, *_ = column.item()
+        feature, is_set, _, first, storage, start, stop, *_ = column.item()
         if storage == STATISTIC:
-            column["n_unusual"] = n_rows * (np.ptp(grades[start]) > 0)
-            return np.arange(N_GRADES, dtype=float), np.arange(N_GRADES, dtype=float), *nothing
-        rows, values = data.entries(feature) if storage == SPARSE else (None, data.column(feature))
-        if is_set:
-            lowest = highest = np.arange(len(data.schema.columns[feature].categories or ()), dtype=float)
+            low = high = np.arange(N_GRADES, dtype=float)
+            column["n_bins"], column["n_unusual"] = N_GRADES, n_rows * (np.ptp(grades[start]) > 0)
         else:
-            lowest, highest = find_bins(np.sort(values), n_rows - len(values), max_bins)
-        found = codes[start] if rows is None else np.empty(len(rows), dtype=dtype)
-        _find_codes(values, highest, found, np.zeros(len(highest) + 1, dtype=np.int64), column, n_rows)
-        return lowest, highest, *(nothing if rows is None else (rows.astype(np.uint32), found))
+            rows, values = data.entries(feature) if storage == SPARSE else (None, data.column(feature))
+            if is_set:
+                low = high = np.arange(len(data.schema.columns[feature].categories or ()), dtype=float)
+            else:
+                low, high = find_bins(np.sort(values), n_rows - len(values), max_bins)
+            if rows is not None:
+                entry_rows[start:stop] = rows
+            found = codes[start] if rows is None else entry_codes[start:stop]
+            _find_codes(values, high, found, np.zeros(len(high) + 1, dtype=np.int64), column, n_rows)
+        lowest[first : first + len(low)], highest[first : first + len(high)] = low, high
 
-    lowest, highest, entry_rows, entry_codes = zip(
-        *each(bin_column, range(len(columns)), heavy=n_rows > 2000 and not data.is_sparse), strict=True
-    )
-    columns["n_bins"] = list(map(len, highest))
-    columns["first_bin"] = np.cumsum(columns["n_bins"]) - columns["n_bins"]
-    lengths = np.array(list(map(len, entry_rows)))
-    columns["stop"] = np.cumsum(lengths)
-    columns["start"][storage == SPARSE] = (columns["stop"] - lengths)[storage == SPARSE]
+    each(bin_column, range(len(columns)), heavy=n_rows > 2000 and not data.is_sparse)
     columns["rank"] = np.cumsum(columns["n_unusual"] > 0) * (columns["n_unusual"] > 0)
     columns["is_listed"] = (columns["n_unusual"] <= LISTED_SHARE * n_rows) | (storage == SPARSE)
-    all_highest = np.concatenate(highest)
-    one_value_each = all(low is high for low, high in zip(lowest, highest, strict=True))
-    all_lowest = all_highest if one_value_each else np.concatenate(lowest)
-    return Binned(
-        columns, all_lowest, all_highest, codes, np.concatenate(entry_rows), np.concatenate(entry_codes)
-    )
+    return Binned(columns, lowest, highest, codes, entry_rows, entry_codes)
 
 
 def find_bins(ordered: np.ndarray, n_zeros: int, max_bins: int) -> tuple[np.ndarray, np.ndarray]:
@@ -105,7 +104,6 @@ def find_bins(ordered: np.ndarray, n_zeros: int, max_bins: int) -> tuple[np.ndar
             sizes = np.concatenate([sizes[:zero], np.zeros(1, dtype=sizes.dtype), sizes[zero:]])
         sizes[zero] += n_zeros
     if len(values) <= max_bins:
-        values = values.copy()
         return values, values
     ends = np.zeros(max_bins + 1, dtype=np.int64)
     ends = ends[: _share_out(sizes, ends[1:]) + 1]
@@ -190,7 +188,7 @@ def _find_codes(values: Any, highest: Any, codes: Any, sizes: Any, column: Any, 
     else:
         for code in range(len(sizes)):
             usual = code if sizes[code] > sizes[usual] else usual
-    column[0].usual_code, column[0].n_unusual = usual, n_rows - sizes[usual]
+    column[0].n_bins, column[0].usual_code, column[0].n_unusual = len(highest), usual, n_rows - sizes[usual]
 
 
 @inline

@@ -78,6 +78,11 @@ class Data:
         """Sparse features as a CSR matrix."""
         return self.values.tocsr()
 
+    @property
+    def n_entries(self) -> np.ndarray:
+        """How many values `entries` lists for each feature."""
+        return np.diff(self._by_column.indptr) if self.is_sparse else np.full(len(self.schema), len(self))
+
     def entries(self, feature: int) -> tuple[np.ndarray | None, np.ndarray]:
         """`rows, values` of a feature. Rows not listed hold 0; `rows` is None if every row is listed."""
         if not self.is_sparse:

@@ -22,7 +22,7 @@ from ensemble_kit.protocols import Task
 from ensemble_kit.trees.forest import Forest
 from ensemble_kit.trees.grower import DirectGrower, Grower, TeamGrower, most_open_nodes
 from ensemble_kit.trees.layout import Layout, lay_out
-from ensemble_kit.trees.leaves import largest_count, share_pure_leaves
+from ensemble_kit.trees.leaves import fill_outputs, largest_count, share_pure_leaves
 from ensemble_kit.trees.records import Rows, Table
 from ensemble_kit.trees.tree import Tree
 
@@ -113,8 +113,8 @@ class TreeTrainer:
         if task.leaf_value:
             tree = self._refit_leaves(tree, grower, leaves, task)
             if writes_out:
-                for leaf, value in zip(leaves, tree.values[:, 0], strict=True):
-                    rows.out[grower.leaf_rows(leaf, drawn_only=False)] = value
+                growth.leaf_values[leaves] = tree.values
+                fill_outputs(growth, 0, growth.spans.shape[1], rows.out)
         elif not task.is_gradient:
             tree = self._finish(tree, grower, leaves, rows, task)
         idle.append(grower)
@@ -175,7 +175,7 @@ class TreeTrainer:
 
     def _refit_leaves(self, tree: Tree, grower: Grower, leaves: np.ndarray, task: Task) -> Tree:
         assert task.leaf_value is not None
-        values = np.array([task.leaf_value(grower.leaf_rows(leaf, drawn_only=True)) for leaf in leaves])
+        values = np.array([task.leaf_value(grower.drawn_rows(leaf)) for leaf in leaves])
         if self.settings.l2_regularization:
             values *= tree.leaf_weights / (tree.leaf_weights + self.settings.l2_regularization)
         if self.table.monotone.any():

@@ -17,7 +17,7 @@ _INT32 = ir.IntType(32)
 _PAIR = ir.VectorType(ir.IntType(64), 2)
 
 
-def _address(context: Any, builder: Any, signature: Any, arguments: Any, width: int = 1) -> Any:
+def address_of(context: Any, builder: Any, signature: Any, arguments: Any, width: int = 1) -> Any:
     """The address of the `width` elements at `arguments[0].flat[arguments[1]]`. Width 0 is not checked."""
     array = context.make_array(signature.args[0])(context, builder, arguments[0])
     position = context.cast(builder, arguments[1], signature.args[1], types.intp)
@@ -37,7 +37,7 @@ def add_pair(typing: Any, array: Any, position: Any, first: Any, second: Any) ->
     """Add two int64 values to two neighbouring elements, in one vector instruction."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address = builder.bitcast(_address(context, builder, signature, arguments, 2), _PAIR.as_pointer())
+        address = builder.bitcast(address_of(context, builder, signature, arguments, 2), _PAIR.as_pointer())
         pair = _PAIR(ir.Undefined)
         for lane in range(2):
             pair = builder.insert_element(pair, arguments[2 + lane], _INT32(lane))
@@ -51,7 +51,7 @@ def prefetch(typing: Any, array: Any, position: Any) -> Any:
     """Start loading an element into the cache. A position outside the array is harmless."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address = builder.bitcast(_address(context, builder, signature, arguments, 0), cgutils.voidptr_t)
+        address = builder.bitcast(address_of(context, builder, signature, arguments, 0), cgutils.voidptr_t)
         _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _INT32(0), _INT32(3), _INT32(1))
 
     return types.void(array, position), generate
@@ -93,7 +93,7 @@ def atomic_load(typing: Any, array: Any, position: Any) -> Any:
     """Read an int64 that another thread writes, and see all that it wrote before."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return builder.load_atomic(_address(context, builder, signature, arguments), "acquire", 8)
+        return builder.load_atomic(address_of(context, builder, signature, arguments), "acquire", 8)
 
     return types.int64(array, position), generate
 
@@ -103,7 +103,7 @@ def atomic_store(typing: Any, array: Any, position: Any, value: Any) -> Any:
     """Write an int64, and publish all that this thread wrote before."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        builder.store_atomic(arguments[2], _address(context, builder, signature, arguments), "release", 8)
+        builder.store_atomic(arguments[2], address_of(context, builder, signature, arguments), "release", 8)
 
     return types.void(array, position, types.int64), generate
 
@@ -113,7 +113,7 @@ def compare_and_swap(typing: Any, array: Any, position: Any, expected: Any, valu
     """Replace an int64 if it still holds `expected`, and say whether it did."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        address = _address(context, builder, signature, arguments)
+        address = address_of(context, builder, signature, arguments)
         return builder.extract_value(builder.cmpxchg(address, *arguments[2:], "acq_rel", "acquire"), 1)
 
     return types.boolean(array, position, types.int64, types.int64), generate
@@ -156,7 +156,7 @@ def load_four(typing: Any, array: Any, position: Any) -> Any:
     """Four neighbouring bytes in one load, the first in the lowest bits."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        address = _address(context, builder, signature, arguments, 4)
+        address = address_of(context, builder, signature, arguments, 4)
         word = builder.load(builder.bitcast(address, _INT32.as_pointer()), align=1)
         return builder.zext(word if sys.byteorder == "little" else builder.bswap(word), ir.IntType(64))
 
@@ -222,7 +222,7 @@ def move_pair(typing: Any, source: Any, position: Any, target: Any, new_position
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         second = types.void(*signature.args[2:]), arguments[2:]
         old, new = (
-            builder.bitcast(_address(context, builder, *where, 2), _PAIR.as_pointer())
+            builder.bitcast(address_of(context, builder, *where, 2), _PAIR.as_pointer())
             for where in ((signature, arguments), second)
         )
         builder.store(builder.load(old, align=8), new, align=8)

@@ -60,7 +60,7 @@ class Grower:
             leaf_weights=np.empty(max_leaves, dtype=np.float32),
         )
 
-    #: Whether `grow` writes every row's value to `rows.out`, and `leaf_rows` lists left-out rows too.
+    #: Whether `grow` writes every row's value to `rows.out` and its leaves' spans hold the left-out rows too.
     places_all_rows = False
 
     def grow(self, rows: Rows, features: np.ndarray, seed: int, max_features: int, max_step: float) -> None:
@@ -79,8 +79,8 @@ class Grower:
         gain_unit = 2.0**60 / target_unit * weight_unit / target_unit
         return self.growth.splits[:n_splits].copy(), self.growth.leaf_nodes[:n_leaves].argsort(), gain_unit
 
-    def leaf_rows(self, leaf: int, drawn_only: bool) -> np.ndarray:
-        spans = self.growth.leaf_spans[leaf, :: 2 if drawn_only else 1].tolist()
+    def drawn_rows(self, leaf: int) -> np.ndarray:
+        spans = self.growth.leaf_spans[leaf, ::2].tolist()
         return np.concatenate([self.growth.order[start:stop] for start, stop in spans], dtype=np.intp)
 
     def random_rows(self, rows: Rows, random: np.random.Generator) -> np.ndarray:

@@ -1,10 +1,20 @@
-"""The last steps for the leaves of a tree that learned the user's own target."""
+"""The last steps for a grown tree's leaves."""
 
 import math
 from typing import Any
 
 from ensemble_kit.machine.compiling import kernel
 from ensemble_kit.trees.cells import count_of
+
+
+@kernel
+def fill_outputs(growth: Any, first_part: int, last_part: int, out: Any) -> None:
+    """Give each row in those parts of the leaves' spans its leaf's value."""
+    for leaf in range(growth.progress[0].n_leaves):
+        value = growth.leaf_values[leaf, 0]
+        for span in growth.leaf_spans[leaf, first_part:last_part]:
+            for row in growth.order[span[0] : span[1]]:
+                out[row] = value
 
 
 @kernel

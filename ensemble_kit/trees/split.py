@@ -7,6 +7,7 @@ from numpy import uint64 as unsigned
 
 from ensemble_kit.machine.compiling import inline, inner
 from ensemble_kit.machine.instructions import opaque, reinterpret
+from ensemble_kit.machine.vectors import lane_of, make_pair, running_sums
 
 _IGNORED_BITS = 26  # Gains that agree to about 1e-8 tie, whatever unit they are in.
 _HALF_KEY = 0x2345678  # Keeps round gains away from the steps between keys.
@@ -82,6 +83,12 @@ def _gain(rules: Any, node: Any, total: Any, left: Any, direction: int, common_g
 
 
 @inline
+def _could_gain(weight: Any, target: Any, mean: float, whole: float, bar: float) -> bool:
+    excess = target - mean * weight
+    return excess * excess >= bar * weight * (whole - weight)
+
+
+@inline
 def _next_promising(
     cells: Any, position: int, stop: int, left: Any, total: Any, l2: float, bar: float
 ) -> int:
@@ -92,13 +99,17 @@ def _next_promising(
     whole, weight = total[0] + 2 * l2, left[0]
     bar /= whole
     if len(total) == 2:
-        target, mean = left[1], total[1] / whole
+        sums, mean = make_pair(weight, left[1]), total[1] / whole
+        while position + 4 <= stop:
+            weights, targets, later_sums = running_sums(cells, 2 * position, sums)
+            if _could_gain(weights + l2, targets, mean, whole, bar):
+                break
+            sums, position = later_sums, position + 4
+        weight, target = lane_of(sums, 0), lane_of(sums, 1)
         while position < stop:
             weight += cells[unsigned(position), 0]
             target += cells[unsigned(position), 1]
-            a = weight + l2
-            excess = target - mean * a
-            if excess * excess >= bar * a * (whole - a) and cells[unsigned(position), 0]:
+            if _could_gain(weight + l2, float(target), mean, whole, bar) and cells[unsigned(position), 0]:
                 break
             position += 1
         left[1] = target

@@ -35,6 +35,7 @@ from ensemble_kit.trees.growth import (
     share_span,
 )
 from ensemble_kit.trees.histogram import count_bytes, count_list, spread_bundles
+from ensemble_kit.trees.leaves import fill_outputs
 from ensemble_kit.trees.partition import partition
 from ensemble_kit.trees.records import USABLE
 from ensemble_kit.trees.split import best_cut, copy_cell, leaf_value, reset_choice, set_of, sort_categories
@@ -282,11 +283,7 @@ def _work_on_shard(
         for starts in layout.list_starts:
             count_list(starts, layout.list_cells, order, growth.cells, histogram)
     if steps & _FILL:
-        for leaf in range(growth.progress[0].n_leaves):
-            value = growth.leaf_values[leaf, 0]
-            for part in (2 * shard, 2 * shard + 1):
-                for row in growth.order[growth.leaf_spans[leaf, part, 0] : growth.leaf_spans[leaf, part, 1]]:
-                    rows.out[row] = value
+        fill_outputs(growth, 2 * shard, 2 * shard + 2, rows.out)
 
 
 @inline

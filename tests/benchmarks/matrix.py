@@ -8,7 +8,7 @@ from tests.benchmarks.workloads import GENERATED, TABLES, has_real_data, load
 
 QUICK = ["500x28", "5kx28", "100kx28", "adult", "california_housing"]
 # On these the peers need minutes for a full model, so all contestants fit a smaller one.
-_LARGE = {"500kx28", "5kx2000", "50kx5000_sparse", "fashion_mnist_20k", "flights_late", "fremtpl2_freq"}
+_LARGE = {"100kx28_regression", "500kx28", "50kx5000_sparse", "flights_late", "fremtpl2_freq"}
 _SOME = {"5kx28", "100kx28", "adult", "california_housing", "covertype_100k", "house_sales", "magic_gamma"}
 _ADABOOST = {"100kx28", "50kx28_5_classes", "adult", "bank_marketing", "covertype_100k", "credit_default"}
 _ADABOOST |= {"diabetes_readmission", "electricity", "flights_late"}
@@ -25,14 +25,8 @@ def contests(quick):
 
 
 def _for_workload(name):
-    rounds = 10 if name == "fashion_mnist_20k" else 30 if name == "5kx2000" else 100
-    trees = (
-        10
-        if name in _LARGE or name == "100kx28_regression"
-        else 100
-        if name.startswith(("500x", "5kx"))
-        else 30
-    )
+    rounds = 10 if name == "fashion_mnist_20k" else 20 if name in ("5kx2000", "50kx5000_sparse") else 100
+    trees = 100 if name in ("500x28", "5kx28", "5kx28_regression") else 10 if name in _LARGE else 30
     yield "boosting fit, by depth", 2.5, lambda work: fitting(boosters(work, True, rounds))
     yield "boosting fit, by leaves", 2.5, lambda work: fitting(boosters(work, False, rounds))
     yield "forest fit", 3, lambda work: fitting(forests(work, trees=trees), mistakes, with_size=True)

@@ -13,7 +13,7 @@ import numpy as np
 import psutil
 
 OURS = "ensemble_kit"
-_LONG = 2.0  # Seconds. A run this long is its own warm-up, and is not repeated.
+_LONG = 5.0  # Seconds. A run this long is its own warm-up, and is not repeated.
 
 
 @attrs.frozen
@@ -38,7 +38,7 @@ def run_contest(contest, repeats):
     entries = contest.entries()
     times, losses, found = {name: [] for name in entries}, {}, {name: {} for name in entries}
     for name, entry in entries.items():
-        with _peak_memory(found[name]):
+        with peak_memory(found[name]):
             seconds, result = _timed(entry.run)
         if seconds > _LONG and name != OURS:
             times[name].append(seconds)
@@ -81,7 +81,7 @@ def _timed(run):
 
 
 @contextlib.contextmanager
-def _peak_memory(record):
+def peak_memory(record):
     """How far resident memory rose, sampled every two milliseconds."""
     gc.collect()
     with contextlib.suppress(OSError, AttributeError):  # Where glibc would hand out pages freed earlier.

@@ -1,1 +1,188 @@
-CHECKS = {}
+"""Checks of how we use the machine. Each returns a line of text."""
+
+import contextlib
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+import timeit
+
+import numpy as np
+
+import ensemble_kit as ek
+from ensemble_kit import parallel
+from ensemble_kit.data.validation import Intake
+from ensemble_kit.machine.instructions import add_pair
+from ensemble_kit.trees.histogram import count_bytes
+from tests.benchmarks.measuring import peak_memory
+from tests.benchmarks.workloads import generate
+
+_SMALL_FIT = """
+import numpy as np
+from {module} import {name}
+X = np.random.default_rng(0).normal(size=(500, 10))
+{name}({settings}).fit(X, (X[:, 0] > X[:, 1]) * 1).predict(X)
+"""
+
+
+def _models():
+    return {
+        "boosting": ek.GradientBoostingClassifier(n_estimators=50),
+        "forest": ek.RandomForestClassifier(n_estimators=4),
+        "AdaBoost": ek.AdaBoostClassifier(n_estimators=20),
+    }
+
+
+def _seconds(run, repeats=3):
+    return statistics.median(timeit.repeat(run, number=1, repeat=repeats))
+
+
+def _script_seconds(module, name, settings="", **environment):
+    script = _SMALL_FIT.format(module=module, name=name, settings=settings)
+    run = {"env": os.environ | environment, "check": True, "capture_output": True}
+    return _seconds(lambda: subprocess.run([sys.executable, "-c", script], **run), repeats=1)
+
+
+def ten_times_the_rows():
+    found = {name: [] for name in _models()}
+    for n_rows in (500_000, 5_000_000):
+        work = generate(n_rows, 28, 2, "c32")
+        for name, model in _models().items():
+            model.fit(work.X[:5000], work.y[:5000])
+            with peak_memory(memory := {}):
+                seconds = _seconds(lambda: model.fit(work.X, work.y), repeats=1)  # noqa: B023
+            found[name].append((seconds, memory["megabytes"]))
+    return "; ".join(
+        f"{n} {b[0] / a[0]:.1f}x the time, {b[1] / a[1]:.1f}x the memory" for n, (a, b) in found.items()
+    )
+
+
+def one_core_busy():
+    lines = []
+    for n_rows in (5_000, 100_000):
+        work = generate(n_rows, 28, 2, "c32")
+
+        def times(work=work):
+            return {
+                name: _seconds(lambda m=model: m.fit(work.X, work.y), 5) for name, model in _models().items()
+            }
+
+        quiet = times()
+        with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as hog:
+            try:
+                busy = times()
+            finally:
+                hog.kill()
+        lines += [f"{name} on {n_rows:,} rows {busy[name] / quiet[name]:.1f}x" for name in quiet]
+    return "; ".join(lines)
+
+
+def new_process():
+    pairs = {
+        "RandomForestClassifier": ("RandomForestClassifier", ""),
+        "GradientBoostingClassifier": ("HistGradientBoostingClassifier", "n_estimators=100"),
+        "AdaBoostClassifier": ("AdaBoostClassifier", ""),
+    }
+    lines = []
+    for name, (peer, settings) in pairs.items():
+        runs = [
+            (_script_seconds("ensemble_kit", name, settings), _script_seconds("sklearn.ensemble", peer))
+            for _ in range(3)
+        ]
+        ours, theirs = np.median(runs, axis=0)
+        lines.append(f"{name} {ours:.2f} s, {ours / theirs:.2f}x scikit-learn's")
+    return "; ".join(lines)
+
+
+def first_run():
+    lines = []
+    for name in ("RandomForestClassifier", "GradientBoostingClassifier", "AdaBoostClassifier"):
+        with tempfile.TemporaryDirectory() as empty:
+            lines.append(f"{name} {_script_seconds('ensemble_kit', name, NUMBA_CACHE_DIR=empty):.1f} s")
+    return "; ".join(lines)
+
+
+@contextlib.contextmanager
+def _timing(owner, name, spans):
+    original = getattr(owner, name)
+
+    def timed(*arguments, **keywords):
+        start = time.perf_counter()
+        try:
+            return original(*arguments, **keywords)
+        finally:
+            spans.append((start, time.perf_counter()))
+
+    setattr(owner, name, timed)
+    try:
+        yield
+    finally:
+        setattr(owner, name, original)
+
+
+def serial_share():
+    """On one thread: the share of a large fit that is outside all work that more threads would share.
+
+    The tree kernel counts as shared; its leader's own steps are microseconds for each split.
+    """
+    from ensemble_kit.core import descent, loops
+    from ensemble_kit.data import binning
+    from ensemble_kit.trees import grower, layout
+
+    shared = [
+        (binning, "each"),
+        (layout, "each"),
+        (descent, "each"),
+        (grower.TeamGrower, "_grow"),
+        (loops, "_fit_independently"),
+    ]
+    work, lines = generate(1_000_000, 28, 2, "c32"), []
+    for model in (
+        ek.GradientBoostingClassifier(n_estimators=100, n_jobs=1),
+        ek.RandomForestClassifier(n_estimators=8, n_jobs=1),
+    ):
+        model.fit(work.X[:5000], work.y[:5000])
+        with contextlib.ExitStack() as stack:
+            spans = []
+            for owner, name in shared:
+                stack.enter_context(_timing(owner, name, spans))
+            seconds = _seconds(lambda: model.fit(work.X, work.y), repeats=1)  # noqa: B023
+        lines.append(f"{type(model).__name__} {1 - sum(stop - start for start, stop in spans) / seconds:.1%}")
+    return "; ".join(lines)
+
+
+def histogram_floor():
+    """The root's histogram pass, beside the same additions with no codes to read and all in the first cache."""
+    import numba
+
+    work = generate(1_000_000, 28, 2, "c32")
+    data, _ = Intake(owner="", is_classifier=False).read(work.X, work.y)
+    with parallel.threads(1):
+        layout = ek.DecisionTreeRegressor(max_bins=255).prepare(data)._layout
+    order, cells = np.arange(len(data), dtype=np.uint32), np.ones((len(data), 2), dtype=np.int64)
+    histogram = np.zeros((layout.places["start"][-1], 2), dtype=np.int64)
+
+    @numba.njit
+    def only_add(histogram, n_additions):
+        for i in range(n_additions):
+            add_pair(histogram, 2 * (i * 37 & 1023), i, i)
+
+    ours, n_cells = numba.njit(lambda *arguments: count_bytes(*arguments)), layout.row_bytes.size
+    runs = {
+        "our pass": lambda: ours(layout, 0, 28, order, cells, histogram),
+        "additions alone": lambda: only_add(histogram, n_cells),
+        "reading its input alone": lambda: (layout.row_bytes.view(np.uint32).max(), cells.max(), order.max()),
+    }
+    return "; ".join(f"{name} {_seconds(run, 5) / n_cells * 1e9:.2f} ns a cell" for name, run in runs.items())
+
+
+CHECKS = {
+    "ten times the rows": ten_times_the_rows,
+    "slow-down with one core busy": one_core_busy,
+    "new process": new_process,
+    "first run, compiling": first_run,
+    "share on one thread": serial_share,
+    "histogram floor": histogram_floor,
+}

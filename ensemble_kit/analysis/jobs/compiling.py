@@ -1,0 +1,26 @@
+"""`ensemble-kit compile`: uses each kernel once, so that its machine code is on disk before anyone waits for it."""
+
+import numpy as np
+
+from ensemble_kit import ensembles
+from ensemble_kit.learners import LinearRegressor
+
+
+def compile_kernels() -> None:
+    import pandas as pd
+
+    random = np.random.default_rng(0)
+    X = random.normal(size=(600, 4))
+    frame = pd.DataFrame(
+        {"x": X[:, 0], "a": X[:, 1] > 0, "b": X[:, 3] > 0, "many": (X[:, 2] * 20).astype(int).astype(str)}
+    )
+    targets = {"Regressor": [X[:, 0]], "Classifier": [X[:, 0] > 0, np.digitize(X[:, 0], [-1, 1])]}
+    for family in ("GradientBoosting", "RandomForest", "AdaBoost"):
+        for kind, ys in targets.items():
+            for y in ys:
+                for table in (X, X.astype(np.float32), frame):
+                    model = getattr(ensembles, family + kind)(n_estimators=3, random_state=0).fit(table, y)
+                    model.predict(table)
+                    model.predict(table[:1])
+    ensembles.GradientBoostingRegressor(n_estimators=3, subsample=0.5).fit(X, X[:, 0]).shap_values(X)
+    LinearRegressor().fit(X, X[:, 0]).predict(X)
