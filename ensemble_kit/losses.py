@@ -26,7 +26,7 @@ __all__ = [
 ]  # fmt: skip
 
 _LEAST_SHARE = 1e-12
-_FRACTION = [attrs.validators.gt(0), attrs.validators.lt(1)]
+_FRACTION: Any = [attrs.validators.gt(0), attrs.validators.lt(1)]
 
 Terms = tuple[Any, Any, Any]
 
@@ -241,7 +241,7 @@ class Softmax(BuiltInLoss):
 
     @staticmethod
     def _shares(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The probabilities by class (k, n); each row's highest score; and the sums of exp(score - highest)."""
+        """The probabilities by class (k, n), each row's top score, and its sum of exp(score - top)."""
         shares = np.array(scores.T, dtype=float, order="C")
         highest, total = shares[0].copy(), np.zeros(len(scores))
         _softmax_in_place(shares, highest, total)
@@ -249,7 +249,7 @@ class Softmax(BuiltInLoss):
 
 
 def weighted_quantile(values: np.ndarray, weights: np.ndarray, quantile: float) -> float:
-    """The lowest value with that share of the weight at or below it; midway to the next, if exactly that share."""
+    """The lowest value with that share of the weight at or below it; at exactly that, midway to the next."""
     if weights.min() == weights.max():
         place = quantile * len(values)
         low, high = max(int(np.ceil(place - 1e-9)) - 1, 0), min(int(place + 1e-9), len(values) - 1)

@@ -23,7 +23,7 @@ class Data:
     classes: Any = None  #: the user's labels, sorted; None for regression
     weights: Any = None  #: (n,), all positive, with mean 1; None when predicting
     _raw_columns: list[RawColumn] | None = None
-    #: If other machines hold more rows of the table and take the same steps: adds up an array over all, in place.
+    #: If other machines hold more rows and take the same steps: adds up an array over all, in place.
     exchange: Callable[[np.ndarray], None] | None = attrs.field(default=None, kw_only=True)
     memo: dict[Any, Any] = attrs.field(factory=dict, init=False)  #: for work that members can share
 

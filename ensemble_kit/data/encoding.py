@@ -108,7 +108,7 @@ class Encoder:
 @kernel
 def _add_up(levels: Any, folds: Any, weights: Any, targets: Any, cells: Any, sums: Any) -> None:
     """For each fold and category: the rows, their weight, and each weighted target with its square and
-    fourth power. `folds` are random bytes. Left-out rows go in the last fold, to be graded as new rows are."""
+    fourth power. `folds` are random bytes. Left-out rows go in the last fold, with new rows."""
     for row in range(len(levels)):
         weight = weights[row]
         fold = max(folds[row] * _N_FOLDS >> 8, opaque(weight == 0) * _N_FOLDS)

@@ -47,8 +47,8 @@ class _AdaBoost(Ensemble):
         if not run.members:
             name = self.learner_name(0)
             raise ValueError(
-                f"No {'stump' if name == 'DecisionStump' else name} beats chance on these rows, so there is nothing "
-                "to boost. Try a stronger learner, such as a decision tree with max_depth=3."
+                f"No {'stump' if name == 'DecisionStump' else name} beats chance on these rows, "
+                "so there is nothing to boost. Try a stronger learner, such as a decision tree with max_depth=3."
             )
 
     @property

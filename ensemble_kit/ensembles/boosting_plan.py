@@ -144,7 +144,8 @@ class Planned(TreeSettings, Ensemble):
 
     def _find_path(self, run: Run, groups: Any) -> float:
         """The rounds times the rate that held-out rows favour, by pilot fits that never see those rows."""
-        rate, rounds = max(self.settings_["learning_rate"], defaults.PILOT_RATE), []
+        rate = max(self.settings_["learning_rate"], defaults.PILOT_RATE)
+        rounds: list[int] = []
         while run.data.n_total >= defaults.LEAST_ROWS_TO_SPLIT or self.cv is not None:
             training, validation = self._split(run, groups, self.seed_ + len(rounds))
             if not (n_held_out := run.data.total(len(validation))):

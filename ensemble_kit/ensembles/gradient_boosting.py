@@ -33,7 +33,7 @@ _REGRESSION_LOSSES = {
 @estimator_class
 class GradientBoosting(Planned):
     """Friedman's algorithm (2001), with the Newton steps of Chen and Guestrin (2016). See `Planned` for
-    the settings. With `n_estimators="auto"`, the default, it chooses the rounds and whatever else is not given.
+    the settings. With `n_estimators="auto"`, the default, it chooses whatever is not given.
     """
 
     loss: Any = None
@@ -48,7 +48,7 @@ class GradientBoosting(Planned):
         self, X: Any, y: Any, sample_weight: Any = None, *, X_val: Any = None, y_val: Any = None,
         sample_weight_val: Any = None, groups: Any = None,
     ) -> Self:  # fmt: skip
-        """Learn from a table. Validation uses `X_val` and `y_val` if given; `groups` keeps a group's rows together."""
+        """Learn from a table. Validation uses `X_val` and `y_val` if given, and keeps `groups` whole."""
         return self._fit(X, y, sample_weight, {"given": (X_val, y_val, sample_weight_val), "groups": groups})
 
     def start(self, run: Run) -> None:
@@ -128,7 +128,8 @@ class GradientBoosting(Planned):
 class GradientBoostingRegressor(Regressor, GradientBoosting):
     """See `GradientBoosting`.
 
-    loss : "squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma", "tweedie", or an object.
+    loss : "squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma", "tweedie",
+        or an object.
     quantile : the quantile that `loss="quantile"` predicts.
 
     >>> X, y = [[i] for i in range(40)], [0] * 20 + [10] * 20

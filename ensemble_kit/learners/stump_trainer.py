@@ -50,10 +50,10 @@ class StumpTrainer:
         for column in range(n_columns):  # One at a time, each freed as it goes, so that no two copies exist.
             np.concatenate(runs[column], out=entries[edges[3 * column] : edges[3 * column + 3]])
             runs[column] = []
-        self._set_codes = [self._pooled_codes(column) for column in np.flatnonzero(is_set)]
+        self._set_codes = [self._pooled_codes(column) for column in np.flatnonzero(is_set).tolist()]
         set_codes = [
             codes[self._positions(c)]
-            for c, codes in zip(np.flatnonzero(is_set), self._set_codes, strict=True)
+            for c, codes in zip(np.flatnonzero(is_set).tolist(), self._set_codes, strict=True)
         ]
         self.table = Sorted(
             entries=entries,

@@ -167,7 +167,7 @@ class TreeTrainer:
 
     @functools.cached_property
     def _centre(self) -> np.ndarray:
-        """Penalties shrink leaves toward the centre: 0, or equal shares. Without them it only saves precision."""
+        """Penalties shrink leaves toward it: 0, or equal shares. Without them it only saves precision."""
         is_penalised = self.settings.l1_regularization or self.settings.l2_regularization
         if self.data.classes is not None:
             return np.full(self.n_outputs, 1 / len(self.data.classes) if is_penalised else 0.0)

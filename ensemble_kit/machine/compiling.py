@@ -13,10 +13,11 @@ import numba
 from numba.core import event
 
 _PACKAGE = Path(__file__).parents[1]
+CHECKS_BOUNDS = bool(vars(numba.config)["BOUNDSCHECK"])
 
 # Kernels allocate nothing: callers pass the buffers. That lets us turn off reference counting (`_nrt`),
 # whose atomic updates would otherwise cost more than a small tree node does.
-_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
 _INNER_OPTIONS = {**_OPTIONS, "no_cpython_wrapper": True}
 _entry_points: dict[Any, Any] = {}
 
@@ -76,7 +77,7 @@ def _fingerprint(module: str) -> str:
     path = _PACKAGE.parent.joinpath(*module.split(".")).with_suffix(".py")
     source = path.read_text(encoding="utf-8") if path.exists() else ""
     imported = re.findall(r"^from (ensemble_kit\.[\w.]+) import", source, flags=re.MULTILINE)
-    parts = [source, str(numba.config.BOUNDSCHECK), *map(_fingerprint, imported)]
+    parts = [source, str(CHECKS_BOUNDS), *map(_fingerprint, imported)]
     return hashlib.sha256("".join(parts).encode()).hexdigest()[:12]
 
 

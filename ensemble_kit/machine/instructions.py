@@ -7,11 +7,15 @@ import platform
 import sys
 from typing import Any
 
-import numba
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
+
+from ensemble_kit.machine.compiling import CHECKS_BOUNDS
+
+# numba's type hints count the `typing` argument, which callers never pass.
+instruction: Any = intrinsic
 
 _INT32 = ir.IntType(32)
 _PAIR = ir.VectorType(ir.IntType(64), 2)
@@ -21,7 +25,7 @@ def address_of(context: Any, builder: Any, signature: Any, arguments: Any, width
     """The address of the `width` elements at `arguments[0].flat[arguments[1]]`. Width 0 is not checked."""
     array = context.make_array(signature.args[0])(context, builder, arguments[0])
     position = context.cast(builder, arguments[1], signature.args[1], types.intp)
-    if numba.config.BOUNDSCHECK and width:
+    if CHECKS_BOUNDS and width:
         for step in (0, width - 1):
             cgutils.do_boundscheck(context, builder, builder.add(position, position.type(step)), array.nitems)
     return builder.gep(array.data, [position])
@@ -32,7 +36,7 @@ def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
 
 
-@intrinsic
+@instruction
 def add_pair(typing: Any, array: Any, position: Any, first: Any, second: Any) -> Any:
     """Add two int64 values to two neighbouring elements, in one vector instruction."""
 
@@ -46,7 +50,7 @@ def add_pair(typing: Any, array: Any, position: Any, first: Any, second: Any) ->
     return types.void(array, position, types.int64, types.int64), generate
 
 
-@intrinsic
+@instruction
 def prefetch(typing: Any, array: Any, position: Any) -> Any:
     """Start loading an element into the cache. A position outside the array is harmless."""
 
@@ -57,7 +61,7 @@ def prefetch(typing: Any, array: Any, position: Any) -> Any:
     return types.void(array, position), generate
 
 
-@intrinsic
+@instruction
 def lowest_bit(typing: Any, bits: Any) -> Any:
     """The position of the lowest set bit of a non-zero integer."""
 
@@ -67,7 +71,7 @@ def lowest_bit(typing: Any, bits: Any) -> Any:
     return types.int64(types.int64), generate
 
 
-@intrinsic
+@instruction
 def bit_length(typing: Any, number: Any) -> Any:
     """`int.bit_length` of a non-negative integer."""
 
@@ -77,7 +81,7 @@ def bit_length(typing: Any, number: Any) -> Any:
     return types.int64(types.int64), generate
 
 
-@intrinsic
+@instruction
 def reinterpret(typing: Any, value: Any) -> Any:
     """The bits of a float64 as an int64, or the reverse."""
     result = types.int64 if value == types.float64 else types.float64
@@ -88,7 +92,7 @@ def reinterpret(typing: Any, value: Any) -> Any:
     return result(value), generate
 
 
-@intrinsic
+@instruction
 def atomic_load(typing: Any, array: Any, position: Any) -> Any:
     """Read an int64 that another thread writes, and see all that it wrote before."""
 
@@ -98,7 +102,7 @@ def atomic_load(typing: Any, array: Any, position: Any) -> Any:
     return types.int64(array, position), generate
 
 
-@intrinsic
+@instruction
 def atomic_store(typing: Any, array: Any, position: Any, value: Any) -> Any:
     """Write an int64, and publish all that this thread wrote before."""
 
@@ -108,7 +112,7 @@ def atomic_store(typing: Any, array: Any, position: Any, value: Any) -> Any:
     return types.void(array, position, types.int64), generate
 
 
-@intrinsic
+@instruction
 def compare_and_swap(typing: Any, array: Any, position: Any, expected: Any, value: Any) -> Any:
     """Replace an int64 if it still holds `expected`, and say whether it did."""
 
@@ -119,7 +123,7 @@ def compare_and_swap(typing: Any, array: Any, position: Any, expected: Any, valu
     return types.boolean(array, position, types.int64, types.int64), generate
 
 
-@intrinsic
+@instruction
 def pause(typing: Any) -> Any:
     """Tell the processor that this thread is waiting in a loop."""
 
@@ -130,7 +134,7 @@ def pause(typing: Any) -> Any:
     return types.void(), generate
 
 
-@intrinsic
+@instruction
 def yield_core(typing: Any) -> Any:
     """Let the operating system run another thread on this core."""
 
@@ -140,7 +144,7 @@ def yield_core(typing: Any) -> Any:
     return types.void(), generate
 
 
-@intrinsic
+@instruction
 def call_back(typing: Any, address: Any, argument: Any) -> Any:
     """Call the `ctypes` function `int64 -> int64` at `address`. Being data, it does not stop caching."""
 
@@ -151,7 +155,7 @@ def call_back(typing: Any, address: Any, argument: Any) -> Any:
     return types.int64(types.int64, types.int64), generate
 
 
-@intrinsic
+@instruction
 def load_four(typing: Any, array: Any, position: Any) -> Any:
     """Four neighbouring bytes in one load, the first in the lowest bits."""
 
@@ -163,7 +167,7 @@ def load_four(typing: Any, array: Any, position: Any) -> Any:
     return types.int64(array, position), generate
 
 
-@intrinsic
+@instruction
 def flatten(typing: Any, array: Any) -> Any:
     """A 1-D view of an array. `ravel` would bring in code that allocates."""
     result = array.copy(ndim=1)
@@ -180,7 +184,7 @@ def flatten(typing: Any, array: Any) -> Any:
     return (result(array), generate) if array.layout == "C" else None
 
 
-@intrinsic
+@instruction
 def multiply_add(typing: Any, first: Any, second: Any, third: Any) -> Any:
     """`first * second + third`, as one instruction if the processor has it."""
 
@@ -190,7 +194,7 @@ def multiply_add(typing: Any, first: Any, second: Any, third: Any) -> Any:
     return types.float64(types.float64, types.float64, types.float64), generate
 
 
-@intrinsic
+@instruction
 def opaque(typing: Any, number: Any) -> Any:
     """The same integer, but the compiler cannot see where it came from.
 
@@ -205,7 +209,7 @@ def opaque(typing: Any, number: Any) -> Any:
     return types.int64(types.int64), generate
 
 
-@intrinsic
+@instruction
 def assume(typing: Any, condition: Any) -> Any:
     """Let the compiler rely on a condition. It must be true."""
 
@@ -215,7 +219,7 @@ def assume(typing: Any, condition: Any) -> Any:
     return types.void(types.boolean), generate
 
 
-@intrinsic
+@instruction
 def move_pair(typing: Any, source: Any, position: Any, target: Any, new_position: Any) -> Any:
     """Move two neighbouring int64 values to another array, and leave zeros behind."""
 

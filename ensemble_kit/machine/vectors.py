@@ -9,9 +9,9 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numba.extending import lower_builtin, models, register_model, type_callable
 
-from ensemble_kit.machine.instructions import address_of
+from ensemble_kit.machine.instructions import address_of, instruction
 
 _INT32, _INT64 = ir.IntType(32), ir.IntType(64)
 _FLOATS, _INTEGERS, _PAIR = (
@@ -66,7 +66,7 @@ for _pair in {operator.add: "fadd", operator.sub: "fsub", operator.mul: "fmul", 
     _define(*_pair)
 
 
-@intrinsic
+@instruction
 def make_pair(typing: Any, first: Any, second: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         pair = builder.insert_element(_PAIR(ir.Undefined), arguments[0], _INT32(0))
@@ -75,7 +75,7 @@ def make_pair(typing: Any, first: Any, second: Any) -> Any:
     return PAIR(types.int64, types.int64), generate
 
 
-@intrinsic
+@instruction
 def lane_of(typing: Any, pair: Any, lane: Any) -> Any:
     return types.int64(PAIR, types.int64), lambda context, builder, _, arguments: builder.extract_element(
         *arguments
@@ -91,7 +91,7 @@ def _to_floats(builder: Any, integers: Any) -> Any:
     return builder.fadd(high, builder.bitcast(low, _FLOATS))
 
 
-@intrinsic
+@instruction
 def running_sums(typing: Any, array: Any, position: Any, start: Any) -> Any:
     """Add four neighbouring int64 pairs to `start` in turn. Returns the four sums of the pairs' first
     values, the four of their second values, and the last pair of sums."""

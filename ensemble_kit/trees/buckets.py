@@ -19,7 +19,7 @@ _WORD = 64
 
 @inline
 def gather(column_codes: Any, order: Any, codes: Any) -> tuple[int, int, bool]:
-    """Copy the listed rows' codes. Returns the lowest and highest that are not missing, and whether any is."""
+    """Copy the rows' codes. Returns the lowest and highest that are not missing, and whether any is."""
     below_low, high, least = unsigned(0xFFFF), 0, 1
     for i in range(len(order)):
         code = opaque(column_codes[order[i]])

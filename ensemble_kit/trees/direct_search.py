@@ -154,7 +154,7 @@ def _load_cells(rows: Any, growth: Any, direct: Any, slot: int, order: Any) -> f
                 first, second = cells[row, unsigned(lane)], cells[row, unsigned(lane + 1)]
                 copies[i, unsigned(lane)], copies[i, unsigned(lane + 1)] = first, second
                 size |= abs(second) | abs(first) * (lane > 0)
-        # Beside an outlier, or much heavier rows, that have now gone elsewhere, these were rounded too coarsely.
+        # Else they were rounded too coarsely, beside an outlier or heavy rows that have gone elsewhere.
         if attempt or (size >> 24 and total[0] >> 6 >= len(order) * rules.count_mask):
             break
         round_afresh(rows, order, node, rules, cells, total)

@@ -45,7 +45,7 @@ class Layout(NamedTuple):
 
 @attrs.define(eq=False)
 class _Byte:
-    """One column or a bundle. `combinations` (n_combinations, n_columns) has the codes that each byte stands for."""
+    """One column or a bundle. Row b of `combinations` has the columns' codes that byte b stands for."""
 
     columns: list[int]
     codes: np.ndarray

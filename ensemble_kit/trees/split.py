@@ -184,7 +184,7 @@ def best_cut(
 
 @inline
 def plain_gain(rules: Any, total: Any, cells: Any, left: Any) -> float:
-    """The gain that `best_cut` would find without penalties or constraints, or -1; in one pass with no branch."""
+    """The gain that `best_cut` would find without penalties or constraints, or -1. It has no branch."""
     best, count = -1.0, total[0] & rules.count_mask
     inverse, rounding, has_missing = 1 / total[0], max(count, _ROUNDING), cells[0, 0] != 0
     for missing_left in range(1 + has_missing):

@@ -50,7 +50,7 @@ def round_weights(labels: Any, weights: Any, unit: float, rounded: Any, classes:
 
 @inline
 def _merit(weights: Any, side: Any, extra: Any, n_extra: int) -> float:
-    """For `side + n_extra * extra` against the rest: the weight classified rightly, or Gini's version of it."""
+    """For `side + n_extra * extra` against the rest: the weight classified rightly, or Gini's like."""
     top = other_top = size = other_size = 0
     squares = other_squares = 0.0
     for label in range(len(side)):
@@ -184,7 +184,7 @@ def score_columns(table: Any, weights: Any, columns: Any, merits: Any, sums: Any
 def place_rows(
     table: Any, weights: Any, column: int, floor: float, sums: Any, found: Any, is_right: Any
 ) -> None:
-    """Find the column's first cut that reaches `floor`, mark the rows right of it, and add them up in `sums[0]`."""
+    """Mark the rows right of the column's first cut that reaches `floor`, and add them up in `sums[0]`."""
     if table.set_rows[column] >= 0:
         _best_set(table, weights, column, sums, found)
         codes = table.set_codes[table.set_rows[column]]

@@ -28,7 +28,7 @@ class Sweep(NamedTuple):
     first_threshold: Any  #: (n_numeric + 1,)
 
 
-def plan_sweep(splits_by_tree: list[np.ndarray], is_set: np.ndarray, lines: Lines) -> Sweep | None:
+def plan_sweep(splits_by_tree: list[Any], is_set: np.ndarray, lines: Lines) -> Sweep | None:
     """The trees with each threshold replaced by its rank in its column, or None if bytes cannot hold them."""
     sizes = list(map(len, splits_by_tree))
     if max(sizes) > _MAX_SPLITS or len(lines.lookups) > 1:
@@ -54,16 +54,16 @@ def plan_sweep(splits_by_tree: list[np.ndarray], is_set: np.ndarray, lines: Line
 
 @inline
 def _sweep_split(split: Any, left: int, codes: Any, at: Any) -> None:
-    node, left = split.node, uint8(left)
+    node, first = split.node, uint8(left)
     if split.is_set:
         bits = split.cut
         for row in range(SWEEP_ROWS):
-            child = uint8(left + (uint32(bits >> uint32(codes[row] & 31)) & 1))
+            child = uint8(first + (uint32(bits >> uint32(codes[row] & 31)) & 1))
             at[row] = child if at[row] == node else at[row]
     else:
         shift, cut = split.missing_right, uint8(split.cut - split.missing_right)
         for row in range(SWEEP_ROWS):
-            child = uint8(left + (uint8(codes[row] - shift) > cut))  # The missing code, 0, wraps to the top.
+            child = uint8(first + (uint8(codes[row] - shift) > cut))  # The missing code, 0, wraps to the top.
             at[row] = child if at[row] == node else at[row]
 
 

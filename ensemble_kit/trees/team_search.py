@@ -44,7 +44,7 @@ from ensemble_kit.trees.split import best_cut, copy_cell, leaf_value, reset_choi
 _MEASURE, _ROUND, _DIVIDE, _COUNT, _FILL, _COLLECT, _SEARCH = (1 << bit for bit in range(7))
 _FROM_SHARDS = 1 << 7  # With _COLLECT: add up the shards' histograms, rather than count the rows.
 
-#: What `exchange` is asked to add up over all machines, if it is not the histogram in the slot of that number.
+#: What `exchange` is to add up over all machines. Other numbers name a slot's histogram.
 MAGNITUDES, ROOT_TOTAL = -1, -2
 
 _WORK_PER_CALL = 1 << 28  # Cells counted before Python gets a turn, and with it Ctrl-C.

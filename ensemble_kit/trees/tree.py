@@ -26,7 +26,7 @@ class Tree:
     value_rows: np.ndarray | None  #: (n_leaves,) each leaf's row of `values`, if leaves share rows
     leaf_weights: np.ndarray  #: (n_leaves,) the training weight, or hessian, in each leaf
     gain_unit: float = 1.0  #: `splits["gain"]` times this is the fall in weighted squared error
-    #: For quantiles: how far one random training row of each leaf is from the leaf's values: float32, in `scale`s.
+    #: For quantiles: a random training row of each leaf, less the leaf's values, over `scale`; float32.
     deviations: np.ndarray | None = None
 
     @property

@@ -1,4 +1,4 @@
-"""Held-out loss and fit time with every model's own defaults: `python -m tests.benchmarks.accuracy --help`."""
+"""Held-out loss and fit time, with every model's own defaults."""
 
 import argparse
 import statistics
@@ -139,7 +139,8 @@ def main():
             losses, speeds = zip(*pairs, strict=True)
             print(
                 f"{key}, to {label}: loss {statistics.geometric_mean(losses):.3f} in geometric mean, median "
-                f"{statistics.median(losses):.3f}, worst {max(losses):.3f}; {statistics.geometric_mean(speeds):.1f}x as fast"
+                f"{statistics.median(losses):.3f}, worst {max(losses):.3f}; "
+                f"{statistics.geometric_mean(speeds):.1f}x as fast"
             )
 
 

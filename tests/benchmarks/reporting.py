@@ -30,9 +30,7 @@ def print_report(rows):
     print("\nThe fastest peer's time over ours, furthest from its target first:\n")
     for row in sorted(rows, key=lambda row: row.get("ratio", 1e9) / (row["target"] or 1)):
         print(describe(row))
-    print(
-        "\n| Work | Workloads | Target | Geometric mean | Worst | Less accurate on | Peak memory, to the leanest peer |"
-    )
+    print("\n| Work | Workloads | Target | Geometric mean | Worst | Less accurate on | Peak memory |")
     print("|---|---|---|---|---|---|---|")
     for group, found in by_group(rows).items():
         worst = min(found, key=lambda row: row["ratio"])
@@ -45,9 +43,7 @@ def print_report(rows):
     sizes = [row["contestants"] for row in rows if "bytes" in row["contestants"][OURS]]
     if sizes:
         shares = [size[OURS]["bytes"] / size["sklearn"]["bytes"] for size in sizes]
-        print(
-            f"\nForest size, to scikit-learn's pickle: {statistics.median(shares):.2f}, at most {max(shares):.2f}"
-        )
+        print(f"\nForest size, to scikit-learn's: {statistics.median(shares):.2f}, at most {max(shares):.2f}")
 
 
 def _memory(rows):

@@ -154,7 +154,7 @@ def serial_share():
 
 
 def histogram_floor():
-    """The root's histogram pass, beside the same additions with no codes to read and all in the first cache."""
+    """The root's histogram pass, beside as many additions in the first cache, and beside its reads."""
     import numba
 
     work = generate(1_000_000, 28, 2, "c32")

@@ -1,4 +1,4 @@
-"""`ensemble-kit compile`: uses each kernel once, so that its machine code is on disk before anyone waits for it."""
+"""`ensemble-kit compile`: uses the kernels once, so that their code is on disk before anyone waits."""
 
 import numpy as np
 
@@ -14,7 +14,10 @@ def compile_kernels() -> None:
     frame = pd.DataFrame(
         {"x": X[:, 0], "a": X[:, 1] > 0, "b": X[:, 3] > 0, "many": (X[:, 2] * 20).astype(int).astype(str)}
     )
-    targets = {"Regressor": [X[:, 0]], "Classifier": [X[:, 0] > 0, np.digitize(X[:, 0], [-1, 1])]}
+    targets: dict[str, list[np.ndarray]] = {
+        "Regressor": [X[:, 0]],
+        "Classifier": [X[:, 0] > 0, np.digitize(X[:, 0], [-1, 1])],
+    }
     for family in ("GradientBoosting", "RandomForest", "AdaBoost"):
         for kind, ys in targets.items():
             for y in ys:
