@@ -22,9 +22,18 @@ def hold_out(data: Data, fraction: float, seed: int) -> Split:
 
 
 def present_groups(groups: Any, present: np.ndarray) -> np.ndarray | None:
-    if groups is not None and len(groups) != len(present):
+    if groups is None:
+        return None
+    import pandas as pd
+
+    if len(groups) != len(present):
         raise ValueError(f"groups has {len(groups)} entries, but X has {len(present)} rows.")
-    return None if groups is None else np.asarray(groups)[present]
+    groups = np.asarray(groups)[present]
+    if (is_missing := pd.isna(groups)).any():
+        raise ValueError(f"groups has no value in row {np.flatnonzero(present)[is_missing.argmax()]}.")
+    if len(pd.unique(groups)) < 2:
+        raise ValueError("groups puts every row in one group, so none can be held out.")
+    return groups
 
 
 def folds_of(cv: Any, data: Data, groups: np.ndarray | None, present: np.ndarray) -> list[Split]:

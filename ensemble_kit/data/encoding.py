@@ -18,7 +18,8 @@ from ensemble_kit.machine.compiling import kernel
 from ensemble_kit.machine.instructions import opaque
 
 MAX_SET_LEVELS = 31  # With missing values, a set then fits in 32 bits.
-N_GRADES = 64  # Statistics are ranked into this many grades, 0 to 63.
+N_GRADES = 128  # A statistic is a whole number below this.
+_N_RANKS = N_GRADES // 2
 _N_FOLDS = 5
 _PRIOR_ROWS = 10.0  # A category's mean starts as the mean of all rows, held as firmly as this many rows.
 _MAX_MEANS = 8  # More targets or classes than this are reduced to their main directions.
@@ -94,7 +95,7 @@ class Encoder:
         sizes = totals[1] - sums[1]
         means = (totals[2::3] - sums[2::3]) / (sizes + _PRIOR_ROWS)
         # A training row always counts itself, so the rarest grade that a tree can learn is "seen once".
-        count = _grade(np.broadcast_to(np.maximum(totals[0], 1), rows.shape), rows)
+        count = _rank(np.broadcast_to(np.maximum(totals[0], 1), rows.shape), rows)
         powers = totals[2:, 0]
         if not _matters(powers):  # Columns of noise would win some splits, so they are made constant.
             by_count = np.array([np.bincount(count[0], power, N_GRADES) for power in powers])
@@ -128,10 +129,18 @@ def _matters(powers: np.ndarray) -> bool:
     return bool((sums**2 - squares).sum() > 2 * np.sqrt(max(2 * (squares**2 - fourths).sum(), 0)) + 1e-9)
 
 
-def _grade(table: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Rank a statistic into grades of about equally many rows."""
+def _rank(table: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Rank a statistic into steps of about equally many rows."""
     table = table.round(9)  # What is equal in one unit of the target stays equal in another.
     values, positions = np.unique(table[rows > 0], return_inverse=True)
     sizes = np.bincount(positions, rows[rows > 0])
-    grades = ((np.cumsum(sizes) - sizes / 2) * (N_GRADES / sizes.sum())).astype(np.uint8)
+    grades = ((np.cumsum(sizes) - sizes / 2) * (_N_RANKS / sizes.sum())).astype(np.uint8)
     return grades[np.searchsorted((values[1:] + values[:-1]) / 2, table)]
+
+
+def _grade(means: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Half by rank and half by value, so that a few categories far from the rest are told apart too."""
+    means = means.round(9)
+    low, high = means[rows > 0].min(), means[rows > 0].max()
+    by_value = ((means - low) / (high - low or 1.0)).clip(0, 1) * _N_RANKS + 1e-6
+    return _rank(means, rows) + by_value.astype(np.uint8)

@@ -45,10 +45,10 @@ class _AdaBoost(Ensemble):
 
     def finish(self, run: Run) -> None:
         if not run.members:
-            name = self.learner_name(0)
+            name = self.learner_name(0).replace("DecisionStump", "stump")
             raise ValueError(
-                f"No {'stump' if name == 'DecisionStump' else name} beats chance on these rows, "
-                "so there is nothing to boost. Try a stronger learner, such as a decision tree with max_depth=3."
+                f"No {name} beats chance on these rows, so there is nothing to boost. "
+                "Try a stronger learner, such as a decision tree with max_depth=3."
             )
 
     @property
@@ -115,13 +115,13 @@ class AdaBoostClassifier(Classifier, Margins, _AdaBoost):
         return ballot.votes()
 
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
-        """softmax(2 votes), which for two classes is expit(2F). With more classes that grows overconfident
-        as rounds are added, so once the votes add up to more than the classes, they are scaled by the
-        square root of classes / total."""
-        n_classes, scale = scores.shape[1], 2.0
-        if n_classes > 2:
-            scale = 2 * np.sqrt(n_classes / np.maximum(scores.cumsum(axis=1)[:, -1:], n_classes))
-        return Softmax().inverse_link(scores * scale)
+        return Softmax().inverse_link(scores * vote_scale(scores.shape[1], scores.cumsum(axis=1)[:, -1:]))
+
+
+def vote_scale(n_classes: int, total_vote: Any) -> Any:
+    """Probabilities are softmax(2 votes), which for two classes is expit(2F). With more, that grows
+    overconfident as rounds are added, so votes that add up to more than the classes are scaled down."""
+    return 2 * np.sqrt(n_classes / np.maximum(total_vote, n_classes)) if n_classes > 2 else 2.0
 
 
 @estimator_class

@@ -1,6 +1,7 @@
 """What gradient boosting's "auto" settings become. docs/accuracy.md has the evidence for these rules."""
 
 import math
+import statistics
 from typing import Any
 
 import numpy as np
@@ -58,9 +59,22 @@ def _hessian_unit(data: Data, loss: Any) -> float:
     return min(1.0, float(squares / total) if total else 1.0) ** (2 - loss.power)
 
 
-def n_pilots(n_validation_rows: int) -> int:
-    """A few rows say little about when to stop, so small tables try several splits."""
-    return int(np.clip(1000 // n_validation_rows, 1, 5))
+def rounds_needed(losses: np.ndarray, n_validation_rows: int, is_classifier: bool) -> int:
+    """The first round that is as good as the best. Where no held-out row is hard, log loss falls for ever,
+    and only confidence grows; so a total of a quarter over all those rows is taken to be no evidence."""
+    slack = 0.25 / n_validation_rows if is_classifier else 0.0
+    return int(np.argmax(losses <= losses.min() + slack)) + 1
+
+
+def has_enough_pilots(rounds: list[int], n_validation_rows: int) -> bool:
+    """A few rows say little about when to stop, so small tables try several splits. So does any table
+    whose pilots stopped at once: the rows that show a rare effect may not have been held out."""
+    return len(rounds) == 5 or (len(rounds) >= 1000 // n_validation_rows and sum(rounds) >= 20)
+
+
+def typical_rounds(rounds: list[int], n_validation_rows: int) -> float:
+    """On a few rows, a pilot that happens to meet no hard one runs on and on, and must not count much."""
+    return statistics.geometric_mean(rounds) if n_validation_rows <= 500 else statistics.fmean(rounds)
 
 
 def final_rate(path: float, n_outputs: int) -> float:

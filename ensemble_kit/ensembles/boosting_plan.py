@@ -157,9 +157,10 @@ class Planned(TreeSettings, Ensemble):
             pilot._learn(
                 run.data.take(training), run.present, run.state | {"held_out": run.data.take(validation)}
             )
-            rounds.append(pilot.n_estimators_)
-            if self.cv is not None or len(rounds) == defaults.n_pilots(n_held_out):
-                return rate * sum(rounds) / len(rounds)
+            losses = pilot.history_["validation_loss"]
+            rounds.append(defaults.rounds_needed(losses, n_held_out, run.data.classes is not None))
+            if self.cv is not None or defaults.has_enough_pilots(rounds, n_held_out):
+                return rate * defaults.typical_rounds(rounds, n_held_out)
         return defaults.UNVALIDATED_PATH
 
     def _split(self, run: Run, groups: Any, seed: int) -> tuple[np.ndarray, np.ndarray]:

@@ -12,7 +12,7 @@ except ImportError as error:
 
 from ensemble_kit import losses
 from ensemble_kit.core.tree_sum import NotASumOfTrees, TreeSum
-from ensemble_kit.ensembles import AdaBoostClassifier
+from ensemble_kit.ensembles.adaboost import AdaBoostClassifier, vote_scale
 from ensemble_kit.io.exporting.graph import Graph, NotExportable
 from ensemble_kit.io.exporting.inputs import Inputs
 from ensemble_kit.io.exporting.trees import add_trees
@@ -64,7 +64,8 @@ def _scores(graph: Graph, inputs: Inputs, total: TreeSum) -> str:
 
 def _probabilities(graph: Graph, model: Any, scores: str, n_scores: int) -> str:
     if isinstance(model, AdaBoostClassifier):
-        return graph.apply("Softmax", graph.apply("Mul", scores, 2 / max(n_scores - 1, 1)), axis=1)
+        scale = float(vote_scale(n_scores, model.estimator_weights_.sum()))
+        return graph.apply("Softmax", graph.apply("Mul", scores, scale), axis=1)
     if not hasattr(model, "loss_"):
         return scores
     if len(model.classes_) == 1:

@@ -27,7 +27,9 @@ from ensemble_kit.trees.growth import (
     plant,
     pop,
     push,
+    scramble,
     share_span,
+    start_drawing,
 )
 from ensemble_kit.trees.partition import partition
 from ensemble_kit.trees.records import CONSTANT, FORBIDDEN, USABLE
@@ -114,11 +116,12 @@ def _search(table: Any, rows: Any, growth: Any, direct: Any, slot: int, order: A
     choice, total, status = growth.choices[slot], growth.totals[slot], growth.status[slot]
     ceiling = _load_cells(rows, growth, direct, slot, order)
     reset_choice(rules, node, choice)
+    start_drawing(growth, slot)
     n_tried, side, best = 0, 0, -1.0
     for n_drawn in range(progress.n_features):
         if best >= ceiling or (n_tried >= _MOST_DRAWS * rules.max_features and max(best, choice.column) >= 0):
             break
-        feature = draw_feature(progress, growth.features, n_drawn)
+        feature = draw_feature(growth, n_drawn)
         if status[feature] == USABLE:
             status[feature] = CONSTANT
             for position in range(table.first_column[feature], table.first_column[feature + 1]):
@@ -198,7 +201,7 @@ def _count_column(
     counted.column, shift = position, shift_for(high - low, len(order)) * (column.n_bins >= N_BUCKETS)
     filled, lasts = direct.filled[side], direct.lasts[side]
     if growth.rules[0].random_cuts:
-        counted.cut = _draw_cut(table, growth.progress[0], column, low, high, len(order))
+        counted.cut = _draw_cut(table, growth.progress[0], column, low, high, node.depth)
         counted.n_filled = count_sides(
             codes, cells, column.is_set, counted.cut, has_missing, growth.totals[slot], filled
         )
@@ -236,20 +239,20 @@ def _choose_cut(table: Any, growth: Any, direct: Any, slot: int, side: int) -> N
 
 
 @inline
-def _draw_cut(table: Any, progress: Any, column: Any, low: int, high: int, n_rows: int) -> int:
+def _draw_cut(table: Any, progress: Any, column: Any, low: int, high: int, depth: int) -> int:
     """The cut of an extra tree: any set of categories, or uniform over the range of the node's values.
 
-    A small node places the value among a few evenly spaced codes, which stay in the cache, and at random
+    A deep node places the value among a few evenly spaced codes, which stay in the cache, and at random
     between the nearest two.
     """
     bits = draw(progress, 1 << 31)
     if column.is_set:
         return bits << 1 & ~(1 << low) | 1 << high
     values, share = table.lowest[column.first_bin : column.first_bin + column.n_bins], bits / (1 << 31)
-    if n_rows > 2 and low + 1 < high:
+    if low + 1 < high:
         value = values[unsigned(low - 1)] * (1 - share) + values[unsigned(high - 1)] * share
         if abs(value) < np.inf:
-            shift = max(bit_length(high - low) - 5, 0) * (n_rows <= 32)
+            shift = max(bit_length(high - low) - 5, 0) * (depth > 12)
             step, length = low >> shift, (high - 1 >> shift) - (low >> shift)
             while length:
                 half = (length + 1) >> 1
@@ -282,7 +285,7 @@ def _divide(table: Any, rows: Any, growth: Any, direct: Any, slot: int) -> int:
         if growth.rules[0].random_cuts:  # Or, in an extra tree, anywhere in the gap that was drawn.
             below, above = choice.cut, choice.cut + 1
         low, high = table.highest[column.first_bin + below - 1], table.lowest[column.first_bin + above - 1]
-        share = (draw(growth.progress[0], 1 << 30) + 0.5) / (1 << 30) if growth.rules[0].random_cuts else 0.5
+        share = scramble(growth.nodes[slot].seed) / 2.0**63 if growth.rules[0].random_cuts else 0.5
         choice.threshold = threshold_between(low, high, share)
     small = add_split(table, growth, slot)
     share_span(growth, slot, small, 0, n_left)

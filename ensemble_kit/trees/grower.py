@@ -50,6 +50,7 @@ class Grower:
             heap=np.empty(n_slots, dtype=np.int64),
             free=np.empty(n_slots, dtype=np.int64),
             features=np.empty(n_features, dtype=np.int64),
+            swaps=np.empty(n_features, dtype=np.int64),
             cells=np.zeros((n_rows, n_lanes), dtype=np.int64),
             order=np.empty(n_rows, dtype=np.uint32),
             spare_order=np.empty(n_rows, dtype=np.uint32),
@@ -65,7 +66,7 @@ class Grower:
 
     def grow(self, rows: Rows, features: np.ndarray, seed: int, max_features: int, max_step: float) -> None:
         self.growth.features[: len(features)] = features
-        self.growth.progress[0] = (0, 0, 0, 0, len(features), seed, seed << 30, 1.0, 1.0)
+        self.growth.progress[0] = (0, 0, 0, 0, len(features), 0, seed, 0, 1.0, 1.0)
         rules = self.rules[0]
         rules["max_features"], rules["max_step"] = max_features, max_step
         self._grow(rows)

@@ -6,6 +6,7 @@ import numpy as np
 from numpy import uint64 as unsigned
 
 from ensemble_kit.machine.compiling import inline, inner
+from ensemble_kit.machine.instructions import opaque
 from ensemble_kit.trees.cells import change_units, unit_for
 from ensemble_kit.trees.records import FORBIDDEN, USABLE
 from ensemble_kit.trees.split import key_of, leaf_value
@@ -28,11 +29,28 @@ def draw(progress: Any, limit: int) -> int:
 
 
 @inline
-def draw_feature(progress: Any, features: Any, n_drawn: int) -> int:
+def _swap(growth: Any, position: int) -> None:
+    features, here, there = growth.features, unsigned(position), unsigned(growth.swaps[unsigned(position)])
+    features[here], features[there] = features[there], features[here]
+
+
+@inline
+def draw_feature(growth: Any, n_drawn: int) -> int:
     """One more feature, without replacement: a step of a Fisher-Yates shuffle."""
-    other = unsigned(n_drawn + draw(progress, progress.n_features - n_drawn))
-    features[unsigned(n_drawn)], features[other] = features[other], features[unsigned(n_drawn)]
-    return features[unsigned(n_drawn)]
+    progress = growth.progress[0]
+    growth.swaps[unsigned(n_drawn)] = n_drawn + draw(progress, progress.n_features - n_drawn)
+    _swap(growth, n_drawn)
+    progress.n_drawn = n_drawn + 1
+    return growth.features[unsigned(n_drawn)]
+
+
+@inline
+def start_drawing(growth: Any, slot: int) -> None:
+    """Undo the last node's draws, so that a node's do not depend on the order in which nodes are searched."""
+    progress = growth.progress[0]
+    for position in range(progress.n_drawn - 1, -1, -1):
+        _swap(growth, opaque(position))
+    progress.n_drawn, progress.random = 0, growth.nodes[slot].seed
 
 
 @inner
@@ -41,6 +59,7 @@ def plant(growth: Any, weight: float, target: float) -> None:
     rules, progress, root = growth.rules[0], growth.progress[0], growth.nodes[0]
     root.id = root.depth = progress.n_splits = progress.n_leaves = progress.n_open = 0
     root.weight_unit = root.target_unit = 1.0
+    root.seed = scramble(progress.seed) >> 1
     root.l1, root.l2, root.min_gain = rules.l1, rules.l2, rules.min_gain
     root.min_weight = rules.min_weight_fraction * weight * (1 - 1e-9)
     root.lower, root.upper = -rules.max_step, rules.max_step
@@ -147,6 +166,8 @@ def add_split(table: Any, growth: Any, slot: int) -> int:
     growth.nodes[slot].depth += 1
     growth.nodes[small] = growth.nodes[slot]
     growth.nodes[left].id, growth.nodes[right].id = 2 * progress.n_splits - 1, 2 * progress.n_splits
+    seed = growth.nodes[slot].seed
+    growth.nodes[left].seed, growth.nodes[right].seed = scramble(seed - 1) >> 1, scramble(seed - 2) >> 1
 
     direction = table.monotone[choice.column]
     if direction:  # No leaf on the low side may pass any on the high side.

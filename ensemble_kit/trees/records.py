@@ -24,11 +24,13 @@ RULES = _record(
 )
 
 #: What changes as the tree grows. `target_unit` and `weight_unit` are the root's.
-PROGRESS = _record("n_splits n_leaves n_open n_free n_features seed random", "target_unit weight_unit")
+PROGRESS = _record(
+    "n_splits n_leaves n_open n_free n_features n_drawn seed random", "target_unit weight_unit"
+)
 
 #: A node that may yet be split. Its floats are in cell units: the user's, times `weight_unit` for weights
-#: and `target_unit` for targets. `lower` and `upper` bound its leaves.
-NODE = _record("id depth priority", "weight_unit target_unit l1 l2 min_weight min_gain lower upper")
+#: and `target_unit` for targets. `lower` and `upper` bound its leaves. `seed` follows from its path alone.
+NODE = _record("id depth priority seed", "weight_unit target_unit l1 l2 min_weight min_gain lower upper")
 
 #: The best split found so far. Codes above `cut` go right or, in a set column, those whose bit is in `cut`.
 #: `key` ranks gains, treating near-equal ones as equal, and `tie` ranks equal keys.
@@ -82,6 +84,7 @@ class Growth(NamedTuple):
     heap: Any  #: the open slots
     free: Any  #: the unused slots
     features: Any  #: the features that this tree may use
+    swaps: Any  #: where each drawn feature came from
     cells: Any  #: (n, n_lanes) one for each row
     order: Any  #: (n,) row numbers, grouped by node
     spare_order: Any

@@ -33,6 +33,7 @@ from ensemble_kit.trees.growth import (
     push,
     scramble,
     share_span,
+    start_drawing,
 )
 from ensemble_kit.trees.histogram import count_bytes, count_list, spread_bundles
 from ensemble_kit.trees.leaves import fill_outputs
@@ -161,14 +162,13 @@ def _draw_features(growth: Any, slot: int, wanted: Any) -> bool:
     progress, n_wanted = growth.progress[0], 0
     wanted[:] = False
     if slot >= 0 and can_split(growth, slot):
+        start_drawing(growth, slot)
         most = growth.rules[0].max_features
         for n_drawn in range(progress.n_features):
             if n_wanted == most:
                 break
             is_random = most < progress.n_features
-            feature = (
-                draw_feature(progress, growth.features, n_drawn) if is_random else growth.features[n_drawn]
-            )
+            feature = draw_feature(growth, n_drawn) if is_random else growth.features[n_drawn]
             wanted[feature] = growth.status[slot, feature] == USABLE
             n_wanted += wanted[feature]
     return n_wanted > 0

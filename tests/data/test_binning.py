@@ -29,11 +29,12 @@ def binned(values, max_bins, storage="dense"):
     data = read(stored(values[:, None], storage), np.arange(len(values)))
     table = DecisionTreeRegressor(max_bins=max_bins).prepare(data).table
     (column,) = table.columns
+    edges = [array[: table.columns["n_bins"][0]] for array in (table.lowest, table.highest)]
     if column["storage"] != SPARSE:
-        return table.codes[0], table.lowest, table.highest
+        return table.codes[0], *edges
     codes = np.full(len(values), column["usual_code"])
     codes[table.entry_rows] = table.entry_codes
-    return codes, table.lowest, table.highest
+    return codes, *edges
 
 
 @pytest.mark.parametrize("kind", COLUMNS)

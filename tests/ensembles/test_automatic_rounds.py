@@ -102,3 +102,29 @@ def test_the_rounds_are_chosen_for_any_learner():
     model = GradientBoostingRegressor(DecisionTreeRegressor(max_depth=2), random_state=0).fit(*regression())
     assert model.score(*regression(seed=1)) > 0.88
     assert {estimator.get_depth() for estimator in model.estimators_} == {2}
+
+
+def test_a_rare_strong_effect_is_learned_even_if_one_split_holds_none_of_it_out():
+    for seed in range(8):
+        random = np.random.default_rng(seed)
+        X, y = random.normal(size=(10_000, 4)), random.normal(size=10_000)
+        rare = random.choice(10_000, 8, replace=False)
+        X[:, 0], y[rare] = np.isin(np.arange(10_000), rare), y[rare] + 30
+        assert GradientBoostingRegressor(random_state=0).fit(X, y).predict(X[rare]).mean() > 22
+
+
+def test_categories_with_very_unequal_means_are_told_apart():
+    codes = np.arange(10_000) % 200
+    X, y = (
+        pd.DataFrame({"code": codes.astype(str)}),
+        np.exp(1.5 * np.random.default_rng(1).normal(size=200))[codes],
+    )
+    assert GradientBoostingRegressor(random_state=0).fit(X, y).score(X, y) > 0.98
+
+
+@pytest.mark.parametrize(
+    ("groups", "cause"), [([0] * 400, "one group"), (["a", None] * 200, "no value in row 1")]
+)
+def test_groups_that_cannot_be_split_are_named(groups, cause):
+    with pytest.raises(ValueError, match=f"groups .*{cause}"):
+        GradientBoostingRegressor().fit(*regression(), groups=groups)
