@@ -13,6 +13,12 @@ import ensemble_kit as ek
 from tests.benchmarks.measuring import OURS, Entry
 
 CORES = joblib.cpu_count()
+PROCESS_USERS = (
+    ensemble.BaggingClassifier,
+    ensemble.BaggingRegressor,
+    ensemble.VotingClassifier,
+    ensemble.StackingClassifier,
+)
 
 
 def installed(name):
@@ -91,6 +97,10 @@ def mistakes(model, work):
 
 def fitting(models, loss=log_losses, with_size=False, **fit_arguments):
     def entry(model, work):
+        if isinstance(
+            model, PROCESS_USERS
+        ):  # A long run gets no warm-up, and must not pay for starting them.
+            joblib.Parallel(CORES)(joblib.delayed(repr)(model) for _ in range(4 * CORES))
         is_squared = work.is_regression and loss in (log_losses, mistakes)
         return Entry(
             run=lambda: model.fit(work.X, work.y, **fit_arguments),

@@ -4,16 +4,16 @@ import contextlib
 import ctypes
 import gc
 import statistics
-import threading
+import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 import attrs
 import numpy as np
-import psutil
 
 OURS = "ensemble_kit"
-_LONG = 5.0  # Seconds. A run this long is its own warm-up, and is not repeated.
+_LONG = 1.5  # Seconds. A run this long is its own warm-up, and is not repeated.
 
 
 @attrs.frozen
@@ -82,22 +82,18 @@ def _timed(run):
 
 @contextlib.contextmanager
 def peak_memory(record):
-    """How far resident memory rose, sampled every two milliseconds."""
-    gc.collect()
-    with contextlib.suppress(OSError, AttributeError):  # Where glibc would hand out pages freed earlier.
-        ctypes.CDLL("libc.so.6").malloc_trim(0)
-    process, done = psutil.Process(), threading.Event()
-    sizes = [process.memory_info().rss]
-
-    def sample():
-        while not done.wait(0.002):
-            sizes.append(process.memory_info().rss)
-
-    sampler = threading.Thread(target=sample)
-    sampler.start()
-    try:
+    """How far resident memory rose. Linux keeps the peak, so nothing disturbs the run; elsewhere it is 0."""
+    record["megabytes"] = 0.0
+    if sys.platform != "linux":
         yield
-    finally:
-        done.set()
-        sampler.join()
-        record["megabytes"] = (max(sizes) - sizes[0]) / 1e6
+        return
+    gc.collect()
+    ctypes.CDLL(None).malloc_trim(0)  # Else pages that were freed earlier would be used unseen.
+    Path("/proc/self/clear_refs").write_text("5")
+    before = _peak_kilobytes()
+    yield
+    record["megabytes"] = (_peak_kilobytes() - before) * 1024 / 1e6
+
+
+def _peak_kilobytes():
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])

@@ -47,7 +47,7 @@ def print_report(rows):
 
 
 def _memory(rows):
-    """The median and the worst, where someone needs 20 MB: below that, the sampling is too coarse."""
+    """The median and the worst, where someone needs 20 MB: below that, the figures are mostly noise."""
     pairs = [
         (
             row["contestants"][OURS]["megabytes"],
