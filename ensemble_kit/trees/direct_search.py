@@ -7,7 +7,7 @@ from numpy import uint64 as unsigned
 
 from ensemble_kit.data.binning import DENSE, SPARSE, threshold_between
 from ensemble_kit.machine.compiling import inline, inner, kernel, view
-from ensemble_kit.machine.instructions import assume, bit_length, opaque, prefetch
+from ensemble_kit.machine.instructions import assume, opaque, prefetch
 from ensemble_kit.trees.buckets import (
     N_BUCKETS,
     count,
@@ -242,23 +242,26 @@ def _choose_cut(table: Any, growth: Any, direct: Any, slot: int, side: int) -> N
 def _draw_cut(table: Any, progress: Any, column: Any, low: int, high: int, depth: int) -> int:
     """The cut of an extra tree: any set of categories, or uniform over the range of the node's values.
 
-    A deep node places the value among a few evenly spaced codes, which stay in the cache, and at random
-    between the nearest two.
+    Below the top of the tree, the value is placed among a hundred or so evenly spaced codes, which stay in
+    the cache, and at random between the nearest two.
     """
     bits = draw(progress, 1 << 31)
     if column.is_set:
         return bits << 1 & ~(1 << low) | 1 << high
     values, share = table.lowest[column.first_bin : column.first_bin + column.n_bins], bits / (1 << 31)
-    if low + 1 < high:
-        value = values[unsigned(low - 1)] * (1 - share) + values[unsigned(high - 1)] * share
+    stride = column.n_bins >> 7 | 1 if depth > 8 else 1  # Odd, or they would all share a few cache sets.
+    if high - low >= 2 * stride:
+        first, last = (low - 1) // stride, (high - 2) // stride
+        top = min((last + 1) * stride, len(values) - 1)
+        value = values[unsigned(first * stride)] * (1 - share) + values[unsigned(top)] * share
         if abs(value) < np.inf:
-            shift = max(bit_length(high - low) - 5, 0) * (depth > 12)
-            step, length = low >> shift, (high - 1 >> shift) - (low >> shift)
+            length = last - first
             while length:
                 half = (length + 1) >> 1
-                step += half & -opaque(values[unsigned((step + half << shift) - 1)] <= value)
+                first += half & -opaque(values[unsigned((first + half) * stride)] <= value)
                 length -= half
-            low, high, bits = max(low, step << shift), min(high, step + 1 << shift), (bits & 0xFFFF) << 15
+            low, high = max(low, first * stride + 1), min(high, (first + 1) * stride + 1)
+            bits = (bits & 0xFFFF) << 15
     return low + (bits * (high - low) >> 31)
 
 

@@ -16,7 +16,8 @@ from ensemble_kit.trees.direct_search import COUNTED, Direct, grow_directly
 from ensemble_kit.trees.layout import Layout
 from ensemble_kit.trees.leaves import pick_rows
 from ensemble_kit.trees.records import CHOICE, NODE, PROGRESS, SPLIT, Growth, Rows, Table
-from ensemble_kit.trees.team_search import MAGNITUDES, ROOT_TOTAL, Team, grow_together
+from ensemble_kit.trees.team_search import MAGNITUDES, ROOT_TOTAL, grow_together
+from ensemble_kit.trees.team_tasks import Team
 
 
 def most_open_nodes(rules: np.ndarray) -> int:
