@@ -16,6 +16,7 @@ from sklearn.linear_model import Ridge
 
 import ensemble_kit as ek
 from ensemble_kit.core.aggregation import Committee
+from ensemble_kit.data.encoding import N_GRADES
 from ensemble_kit.io.model_file import ModelFileError
 from ensemble_kit.io.saving.container import FORMAT_VERSION, read_container, write_container
 from ensemble_kit.io.saving.writer import describe
@@ -102,7 +103,7 @@ def with_encoding(tree, **changes):
         (lambda t: with_encoding(t, grades={}), "differ in their columns"),
         (lambda t: with_encoding(t, grades={c: g[1:] for c, g in t.encoding.grades.items()}), "differ"),
         (
-            lambda t: with_encoding(t, grades={c: g + 64 for c, g in t.encoding.grades.items()}),
+            lambda t: with_encoding(t, grades={c: g + N_GRADES for c, g in t.encoding.grades.items()}),
             "grades are out",
         ),
     ],
