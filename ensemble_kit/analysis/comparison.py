@@ -2,7 +2,6 @@
 
 import math
 import numbers
-from collections.abc import Iterator
 from typing import Any
 
 import attrs
@@ -18,7 +17,8 @@ from ensemble_kit.analysis.contest.rows import Rows
 from ensemble_kit.analysis.contest.running import cross_validate, rehearse
 from ensemble_kit.analysis.contest.score_plot import score_panel
 from ensemble_kit.analysis.contest.standings import Standings
-from ensemble_kit.analysis.display import markup, plots, terminal
+from ensemble_kit.analysis.display import plots, terminal
+from ensemble_kit.analysis.display.shown import Shown
 from ensemble_kit.analysis.explanations import Explanations
 from ensemble_kit.analysis.study import NotApplicable, Study
 from ensemble_kit.parallel import uses_processes
@@ -132,7 +132,7 @@ def _as_seed(random_state: Any) -> int:
 
 
 @attrs.frozen(eq=False, repr=False)
-class Comparison(Explanations):
+class Comparison(Explanations, Shown):
     """The result of `compare`. It prints as a table, and its methods explain it."""
 
     @property
@@ -242,12 +242,3 @@ class Comparison(Explanations):
             *(finding, *verdict.notes(standings), ""),
             *(verdict.legend(standings), "Settings compared:", *settings),
         ]
-
-    def __repr__(self) -> str:
-        return terminal.as_text(self._blocks())
-
-    def __rich_console__(self, console: Any, options: Any) -> Iterator[Any]:
-        yield terminal.renderable(self._blocks(), options.max_width)
-
-    def _repr_html_(self) -> str:
-        return markup.for_notebook(self._blocks())

@@ -1,6 +1,6 @@
 """What every analysis returns, and the steps that several of them share."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import attrs
@@ -11,7 +11,8 @@ from ensemble_kit.analysis.contest.problem import Problem
 from ensemble_kit.analysis.contest.rows import Rows
 from ensemble_kit.analysis.contest.running import run_cases
 from ensemble_kit.analysis.contest.standings import Standings
-from ensemble_kit.analysis.display import markup, plots, terminal, text
+from ensemble_kit.analysis.display import plots, terminal, text
+from ensemble_kit.analysis.display.shown import Shown
 
 MAX_TEST_ROWS = 3_000
 
@@ -21,7 +22,7 @@ class NotApplicable(ValueError):
 
 
 @attrs.frozen(eq=False, repr=False)
-class Study:
+class Study(Shown):
     """One analysis. It prints its finding and a short table, and has all its numbers and a plot."""
 
     title: str
@@ -41,15 +42,6 @@ class Study:
     def _blocks(self) -> list[terminal.Block]:
         table: list[terminal.Block] = [self.table, ""] if self.table else []
         return [self.finding, "", *table, self.method]
-
-    def __repr__(self) -> str:
-        return terminal.as_text(self._blocks())
-
-    def __rich_console__(self, console: Any, options: Any) -> Iterator[Any]:
-        yield terminal.renderable(self._blocks(), options.max_width)
-
-    def _repr_html_(self) -> str:
-        return markup.for_notebook(self._blocks())
 
 
 def tabulate(
