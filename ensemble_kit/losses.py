@@ -17,8 +17,13 @@ from typing import Any, ClassVar
 import attrs
 import numpy as np
 
-from ensemble_kit.machine.compiling import kernel
-from ensemble_kit.machine.elementary import exp, log1p_of_fraction
+from ensemble_kit.machine.loss_terms import (
+    exp_in_place,
+    logistic_terms,
+    softmax_in_place,
+    softmax_terms,
+    squared_terms,
+)
 
 __all__ = [
     "AbsoluteError", "Exponential", "Gamma", "Huber", "LogLoss", "Poisson", "Quantile", "Softmax",
@@ -51,13 +56,34 @@ class BuiltInLoss:
         )
 
 
-@attrs.frozen
-class SquaredError(BuiltInLoss):
-    """Half the squared error. The prediction is the mean."""
+class CompiledLoss(BuiltInLoss):
+    """The common losses are one pass of a kernel, which also weighs the rows."""
+
+    joins_columns: ClassVar[bool] = False  #: whether a row of scores has one value, rather than one each
+
+    def descend(self, *arrays: Any) -> None:
+        """Call the kernel: see `loss_terms`."""
+        raise NotImplementedError
 
     def terms(self, y: np.ndarray, scores: np.ndarray) -> Terms:
-        error = scores - y
-        return 0.5 * error * error, error, 1.0
+        y, scores = np.broadcast_arrays(y, scores)
+        given = [
+            np.array(a.T if self.joins_columns else a.reshape(1, -1), float, order="C") for a in (y, scores)
+        ]
+        downhill, curvature = np.empty((2, *given[0].shape))
+        value = np.empty(downhill.shape[1])
+        self.descend(*given, np.ones(len(value)), 0, value, downhill, curvature)
+        if self.joins_columns:
+            return value, -downhill.T, curvature.T
+        return value.reshape(y.shape), -downhill.reshape(y.shape), curvature.reshape(y.shape)
+
+
+@attrs.frozen
+class SquaredError(CompiledLoss):
+    """Half the squared error. The prediction is the mean."""
+
+    def descend(self, *arrays: Any) -> None:
+        squared_terms(*arrays)
 
     def constant(self, y: np.ndarray, weights: np.ndarray) -> float:
         return y[0] + np.average(y - y[0], weights=weights)  # Exact for a constant target.
@@ -172,16 +198,13 @@ class Gamma(Tweedie):
 
 
 @attrs.frozen
-class LogLoss(BuiltInLoss):
+class LogLoss(CompiledLoss):
     """The logistic loss, for two classes. The score is the log-odds."""
 
     max_step: ClassVar[float] = 10.0
 
-    def terms(self, y: np.ndarray, scores: np.ndarray) -> Terms:
-        value, gradient, hessian = np.empty((3, *scores.shape))
-        y = y if y.shape == scores.shape else np.broadcast_to(y, scores.shape).copy()
-        _logistic_terms(y.ravel(), scores.ravel(), value.ravel(), gradient.ravel(), hessian.ravel())
-        return value, gradient, hessian
+    def descend(self, *arrays: Any) -> None:
+        logistic_terms(*arrays)
 
     def constant(self, y: np.ndarray, weights: np.ndarray) -> float:
         return float(self.link(np.average(y, weights=weights)))
@@ -216,36 +239,26 @@ class Exponential(LogLoss):
 
 
 @attrs.frozen
-class Softmax(BuiltInLoss):
+class Softmax(CompiledLoss):
     """The cross-entropy, with a score for each class. The hessian is its diagonal."""
 
+    joins_columns: ClassVar[bool] = True
     max_step: ClassVar[float] = 10.0
 
-    def terms(self, y: np.ndarray, scores: np.ndarray) -> Terms:
-        shares, highest, total = self._shares(scores)
-        value, hessian = np.log(total) + highest, np.empty_like(shares)
-        for position in range(len(shares)):
-            own = np.ascontiguousarray(y[:, position]), np.ascontiguousarray(scores[:, position])
-            _softmax_terms(*own, value, shares[position], hessian[position])
-        return value, shares.T, hessian.T
+    def descend(self, *arrays: Any) -> None:
+        softmax_terms(*arrays)
 
     def constant(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         scores = self.link(np.average(y, axis=0, weights=weights))
         return scores - scores.mean()
 
     def inverse_link(self, scores: np.ndarray) -> np.ndarray:
-        return np.ascontiguousarray(self._shares(scores)[0].T)
+        shares = np.array(scores.T, dtype=float, order="C")
+        softmax_in_place(shares, *np.empty((2, len(scores))))
+        return np.ascontiguousarray(shares.T)
 
     def link(self, predictions: np.ndarray) -> np.ndarray:
         return np.log(np.maximum(predictions, _LEAST_SHARE))
-
-    @staticmethod
-    def _shares(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """The probabilities by class (k, n), each row's top score, and its sum of exp(score - top)."""
-        shares = np.array(scores.T, dtype=float, order="C")
-        highest, total = shares[0].copy(), np.zeros(len(scores))
-        _softmax_in_place(shares, highest, total)
-        return shares, highest, total
 
 
 def weighted_quantile(values: np.ndarray, weights: np.ndarray, quantile: float) -> float:
@@ -264,47 +277,5 @@ def weighted_quantile(values: np.ndarray, weights: np.ndarray, quantile: float) 
 def _exp(values: np.ndarray) -> np.ndarray:
     """Overwrites nothing, and never overflows."""
     result = np.array(values, dtype=float, order="C")
-    _exp_in_place(result.ravel())
+    exp_in_place(result.ravel())
     return result
-
-
-@kernel
-def _exp_in_place(values: Any) -> None:
-    for i in range(len(values)):
-        values[i] = exp(values[i])
-
-
-@kernel
-def _logistic_terms(y: Any, scores: Any, value: Any, gradient: Any, hessian: Any) -> None:
-    for i in range(len(scores)):
-        hessian[i] = exp(-abs(scores[i]))
-    for i in range(len(scores)):
-        value[i] = log1p_of_fraction(hessian[i]) + (max(scores[i], 0.0) - y[i] * scores[i])
-    for i in range(len(scores)):
-        likelier = 1 / (1 + hessian[i])
-        other = hessian[i] * likelier
-        gradient[i] = (1 - y[i]) - other if scores[i] > 0 else other - y[i]
-        hessian[i] = likelier * other
-
-
-@kernel
-def _softmax_in_place(by_class: Any, highest: Any, total: Any) -> None:
-    for scores in by_class:
-        for i in range(len(total)):
-            highest[i] = max(highest[i], scores[i])
-    for scores in by_class:
-        for i in range(len(total)):
-            scores[i] = exp(scores[i] - highest[i])
-            total[i] += scores[i]
-    for scores in by_class:
-        for i in range(len(total)):
-            scores[i] /= total[i]
-
-
-@kernel
-def _softmax_terms(y: Any, scores: Any, value: Any, shares: Any, hessian: Any) -> None:
-    """One class's part of the value, and its hessian. Its shares become its gradient."""
-    for i in range(len(value)):
-        value[i] -= y[i] * scores[i]
-        hessian[i] = shares[i] * (1 - shares[i])
-        shares[i] -= y[i]

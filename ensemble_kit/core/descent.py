@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ensemble_kit.data.dataset import Data
-from ensemble_kit.losses import BuiltInLoss
+from ensemble_kit.losses import BuiltInLoss, CompiledLoss
 from ensemble_kit.machine.compiling import kernel, summing_kernel
 from ensemble_kit.parallel import SERIAL_ROWS, blocks, each
 from ensemble_kit.protocols import Task
@@ -37,11 +37,13 @@ class Descent:
         self.downhill, self.curvature = (
             np.empty_like(self.scores[: len(data) * needs_derivatives]) for _ in "gh"
         )
-        self._blocks = blocks(len(data), max(_BLOCK_VALUES // scores.shape[1], 2048))
         self._has_terms = all(  # Unless a subclass has replaced one of them.
             getattr(type(loss), name, None) is vars(BuiltInLoss)[name]
             for name in ("value", "gradient", "hessian")
         )
+        self._is_compiled = needs_derivatives and self._has_terms and type(loss).terms is CompiledLoss.terms
+        self._blocks = blocks(len(data), max(_BLOCK_VALUES // scores.shape[1], 2048 << 2 * self._is_compiled))
+        self._by_output = _by_output(self.y), self.scores.T, self.downhill.T, self.curvature.T
 
     def _adapted(self) -> Any:
         given = self._given
@@ -68,6 +70,10 @@ class Descent:
         if output is not None:
             _advance(self.scores.T, output.T, weight, rows.start, rows.stop)
         weights = self.weights[rows]
+        if self._is_compiled:
+            value, (y, scores, downhill, curvature) = np.empty(len(weights)), self._by_output
+            self.loss.descend(y, scores, weights, rows.start, value, downhill, curvature)
+            return weighted_sum(value, weights)
         value, gradient, hessian = self._terms(self.y[rows], flat(self.scores[rows]))
         if self._needs_derivatives:
             _weigh(_by_output(gradient), weights, -1.0, self.downhill.T, rows.start)

@@ -7,8 +7,9 @@ import numpy as np
 from numpy import uint64 as unsigned
 
 from ensemble_kit.data.encoding import N_GRADES, Encoder
-from ensemble_kit.machine.compiling import inline, kernel
-from ensemble_kit.machine.instructions import opaque
+from ensemble_kit.machine.compiling import inline, inner, kernel
+from ensemble_kit.machine.instructions import bit_count, bit_length, opaque
+from ensemble_kit.machine.vectors import bits_of, load, repeat, store
 from ensemble_kit.parallel import each
 
 DENSE, STATISTIC, SPARSE = range(3)
@@ -79,17 +80,26 @@ def bin_columns(encoder: Encoder, grades: np.ndarray, max_bins: int) -> Binned:
             if is_set:
                 low = high = np.arange(len(data.schema.columns[feature].categories or ()), dtype=float)
             else:
-                low, high = find_bins(np.sort(values), n_rows - len(values), max_bins)
+                low, high = find_bins(
+                    _sorted(values, data.is_single(feature)), n_rows - len(values), max_bins
+                )
             if rows is not None:
                 entry_rows[start:stop] = rows
             found = codes[start] if rows is None else entry_codes[start:stop]
-            _find_codes(values, high, found, np.zeros(len(high) + 1, dtype=np.int64), column, n_rows)
+            rungs, sizes = np.empty(len(high) + 16), np.zeros(len(high) + 1, dtype=np.uint32)
+            _find_codes(values, high, rungs, found, sizes, column, n_rows)
         lowest[first : first + len(low)], highest[first : first + len(high)] = low, high
 
     each(bin_column, range(len(columns)), heavy=n_rows > 2000 and not data.is_sparse)
     columns["rank"] = np.cumsum(columns["n_unusual"] > 0) * (columns["n_unusual"] > 0)
     columns["is_listed"] = (columns["n_unusual"] <= LISTED_SHARE * n_rows) | (storage == SPARSE)
     return Binned(columns, lowest, highest, codes, entry_rows, entry_codes)
+
+
+def _sorted(values: np.ndarray, is_single: bool) -> np.ndarray:
+    ordered = values.astype(np.float32 if is_single else float)  # Half the bytes sort in half the time.
+    ordered.sort()
+    return ordered.astype(float, copy=False)
 
 
 def find_bins(ordered: np.ndarray, n_zeros: int, max_bins: int) -> tuple[np.ndarray, np.ndarray]:
@@ -132,15 +142,15 @@ def _share_out(sizes: Any, ends: Any) -> int:
     A value too common for a fair share gets a bin to itself, and the others share out what is left, so
     ties waste no bins.
     """
-    n_common, common_size = -1, np.inf
+    n_common, common_size = -1, 1 << 31
     while True:
         found, rows_left = 0, 0
-        for size in sizes:
-            found += size >= common_size
-            rows_left += size * (size < common_size)
+        for i in range(len(sizes)):
+            found += sizes[i] >= common_size
+            rows_left += sizes[i] * (sizes[i] < common_size)
         if found == n_common or found >= len(ends):
             break
-        n_common, common_size = found, rows_left / (len(ends) - found)
+        n_common, common_size = found, -(-rows_left // (len(ends) - found))
     n_bins, held = 0, 0
     for position in range(len(sizes) - 1):
         if n_bins == len(ends) - 1:
@@ -159,26 +169,32 @@ def _share_out(sizes: Any, ends: Any) -> int:
     return n_bins + 1
 
 
-@inline
-def count_below(edges: Any, values: Any, out: Any) -> None:
-    """How many sorted `edges` lie below each value: binary searches in step, with no branch to mispredict."""
-    for first in range(0, len(values), 256):
-        some, found = values[first : first + 256], out[first : first + 256]
-        found[:] = 0
-        length = len(edges)
-        while length:
-            half = (length + 1) // 2
-            for i in range(len(some)):
-                found[i] += half & -opaque(edges[unsigned(found[i] + half - 1)] < some[i])
-            length -= half
+@inner
+def count_below(edges: Any, values: Any, rungs: Any, out: Any) -> None:
+    """How many sorted `edges` lie below each value. `rungs` is scratch space, 16 longer than the edges.
+
+    It is a search that divides by 16 at each step: first among every 256th edge, say, and then every 16th.
+    """
+    out[: len(values)] = 0
+    for shift in range((bit_length(len(edges)) - 1) // 4 * 4, -1, -4):
+        n_rungs = len(edges) >> shift
+        for rung in range(n_rungs):
+            rungs[rung] = edges[unsigned((rung + 1 << shift) - 1)]
+        store(rungs, n_rungs, repeat(np.inf, 16))
+        for i in range(len(values)):
+            first = opaque(16 * out[i])
+            out[i] = first + bit_count(bits_of(load(rungs, first, 16) < values[i]))
 
 
 @kernel
-def _find_codes(values: Any, highest: Any, codes: Any, sizes: Any, column: Any, n_rows: int) -> None:
-    count_below(highest[:-1], values, codes)
+def _find_codes(
+    values: Any, highest: Any, rungs: Any, codes: Any, sizes: Any, column: Any, n_rows: int
+) -> None:
+    count_below(highest[:-1], values, rungs, codes)
     for i in range(len(values)):
         codes[i] = (codes[i] + 1) * (values[i] == values[i])
-        sizes[codes[i]] += 1
+    for code in codes:
+        sizes[code] += 1
     usual = 0
     if column[0].storage == SPARSE:
         usual = 1

@@ -102,6 +102,12 @@ class Data:
             float
         )
 
+    def is_single(self, feature: int) -> bool:
+        """Whether a feature's type is one that float32 holds exactly."""
+        return np.can_cast(
+            (self.values[feature] if isinstance(self.values, list) else self.values).dtype, np.float32
+        )
+
     def value(self, row: int, feature: int) -> float:
         return float(
             self.values[feature][row] if isinstance(self.values, list) else self.values[row, feature]

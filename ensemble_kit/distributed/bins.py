@@ -57,7 +57,14 @@ class Bins:
     highest: np.ndarray
 
     def encode(self, values: np.ndarray, codes: np.ndarray) -> None:
-        _encode(values, self.lowest, self.highest, np.empty(max(len(self.highest) - 1, 0)), codes)
+        _encode(
+            values,
+            self.lowest,
+            self.highest,
+            np.empty(max(len(self.highest) - 1, 0)),
+            np.empty(len(self.highest) + 16),
+            codes,
+        )
 
     def examples(self) -> np.ndarray:
         """A value for each of the 256 codes. No tree can tell it from the others of that code."""
@@ -67,9 +74,9 @@ class Bins:
 
 
 @kernel
-def _encode(values: Any, lowest: Any, highest: Any, thresholds: Any, codes: Any) -> None:
+def _encode(values: Any, lowest: Any, highest: Any, thresholds: Any, rungs: Any, codes: Any) -> None:
     for edge in range(len(thresholds)):
         thresholds[edge] = threshold_between(highest[edge], lowest[edge + 1])
-    count_below(thresholds, values, codes)
+    count_below(thresholds, values, rungs, codes)
     for i in range(len(values)):
         codes[i] = (codes[i] + 1) * (values[i] == values[i]) * (len(highest) > 0)

@@ -11,7 +11,7 @@ from ensemble_kit.data.schema import Schema
 from ensemble_kit.trees.records import RULES
 
 
-def make_rules(tree: Any, n_rows: int, n_outputs: int, is_gradient: bool) -> np.ndarray:
+def make_rules(tree: Any, n_rows: int, n_outputs: int, is_gradient: bool, has_classes: bool) -> np.ndarray:
     rules = np.zeros(1, dtype=RULES)
     min_leaf = min(share_of(tree.min_samples_leaf, n_rows, math.ceil), n_rows)
     max_depth = min(tree.max_depth or n_rows, n_rows)
@@ -39,6 +39,7 @@ def make_rules(tree: Any, n_rows: int, n_outputs: int, is_gradient: bool) -> np.
     rules["is_plain"] = not (
         values["needs_gain"] or tree.min_weight_fraction_leaf or tree.monotonic_cst is not None
     )
+    rules["skips_classes"] = rules["is_plain"] * has_classes * (n_outputs > 1)
     return rules
 
 

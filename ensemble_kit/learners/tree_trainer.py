@@ -23,6 +23,8 @@ from ensemble_kit.trees.forest import Forest
 from ensemble_kit.trees.grower import DirectGrower, Grower, TeamGrower, most_open_nodes
 from ensemble_kit.trees.layout import Layout, lay_out
 from ensemble_kit.trees.leaves import fill_outputs, largest_count, share_pure_leaves
+from ensemble_kit.trees.panel import Source, source_of
+from ensemble_kit.trees.random_cuts import knots_of
 from ensemble_kit.trees.records import Rows, Table
 from ensemble_kit.trees.tree import Tree
 
@@ -37,7 +39,7 @@ class TreeTrainer:
         self.encoder = Encoder(data)
         self.encoding, grades = self.encoder.fit()
         binned = self.bin_columns(grades)
-        self.statistics = grades.astype(binned.codes.dtype) + 1
+        self.statistics = grades + 1
         n_targets = data.y[0].size if data.classes is None else len(data.classes)
         # With two classes, the share of the second says it all.
         self.n_outputs = 1 if data.classes is not None and n_targets == 2 else n_targets
@@ -67,7 +69,7 @@ class TreeTrainer:
         has_own_statistics = bool(len(statistics)) and task.counts is not None and not task.is_gradient
         if has_own_statistics:
             encoding, grades = self.encoder.fit(task.counts, task.seed)
-            statistics = grades.astype(statistics.dtype) + 1
+            statistics = grades + 1
         idle = self._idle.setdefault((task.is_gradient, has_own_statistics), [])
         with self._lock:
             grower = idle.pop() if idle else self._new_grower(task.is_gradient, has_own_statistics)
@@ -102,21 +104,19 @@ class TreeTrainer:
 
         splits, leaves, gain_unit = grower.result()
         growth = grower.growth
-        tree = Tree(
-            encoding,
-            splits,
-            growth.leaf_values.take(leaves, axis=0),
-            None,
-            growth.leaf_weights.take(leaves),
-            gain_unit,
-        )
+        values, weights = growth.leaf_values.take(leaves, axis=0), growth.leaf_weights.take(leaves)
+        if task.is_gradient or task.leaf_value:
+            tree = Tree(encoding, splits, values, None, weights, gain_unit)
+        else:
+            values, value_rows = self._shared_values(values)
+            tree = Tree(encoding, splits, values, value_rows, _narrowest(weights), gain_unit)
         if task.leaf_value:
             tree = self._refit_leaves(tree, grower, leaves, task)
             if writes_out:
                 growth.leaf_values[leaves] = tree.values
                 fill_outputs(growth, 0, growth.spans.shape[1], rows.out)
-        elif not task.is_gradient:
-            tree = self._finish(tree, grower, leaves, rows, task)
+        elif task.keeps_examples and not task.is_gradient and self.data.classes is None:
+            tree = self._with_examples(tree, grower, leaves, rows, task)
         idle.append(grower)
         if out is not None and not writes_out:
             self.replay(tree, out)
@@ -138,13 +138,19 @@ class TreeTrainer:
             )
         if out is not None and len(out) != n_rows:
             raise ValueError(f"`out` must have {n_rows} rows, not {len(out)}.")
-        if rows.counts is not _NO_COUNTS and (rows.counts.shape != (n_rows,) or not rows.counts.any()):
+        if rows.counts is not _NO_COUNTS and (
+            rows.counts.shape != (n_rows,) or not np.count_nonzero(rows.counts)
+        ):
             raise ValueError(f"The task's counts must draw at least one of the {n_rows} rows.")
 
     def _new_grower(self, is_gradient: bool, has_own_statistics: bool) -> Grower:
         """Chosen from the shape of the problem alone, so that the threads have no say in the result."""
         rules = make_rules(
-            self.settings, self.data.n_total, 1 if is_gradient else self.n_outputs, is_gradient
+            self.settings,
+            self.data.n_total,
+            1 if is_gradient else self.n_outputs,
+            is_gradient,
+            self.data.classes is not None,
         )
         n_cells = (self.table.columns["n_bins"] + 1).sum()
         suits_team = (
@@ -159,7 +165,19 @@ class TreeTrainer:
             return TeamGrower(self.table, rules, self._layout, self.data.exchange)
         if self.data.exchange:
             raise ValueError("Rows on several machines need max_bins up to 255, and a tree of limited size.")
-        return DirectGrower(self.table, rules)
+        source = self._source
+        return DirectGrower(self.table, rules, source, self._knots)
+
+    @functools.cached_property
+    def _source(self) -> Source:
+        source = source_of(self.table)
+        if source.row_step > 1 and self.table.codes.dtype == np.uint16:  # No team will need the first copy.
+            self.table = self.table._replace(codes=source.codes.T[: len(self.table.codes)])
+        return source
+
+    @functools.cached_property
+    def _knots(self) -> np.ndarray:
+        return knots_of(self.table) if self.settings.splitter == "random" else np.empty((0, 0))
 
     @functools.cached_property
     def _layout(self) -> Layout:
@@ -184,22 +202,26 @@ class TreeTrainer:
             )
         return attrs.evolve(tree, values=values[:, None])
 
-    def _finish(self, tree: Tree, grower: Grower, leaves: np.ndarray, rows: Rows, task: Task) -> Tree:
-        """Give a tree on the user's own target its final, compact form."""
-        changes: dict[str, Any] = {}
-        if (largest := largest_count(tree.leaf_weights)) < 1 << 16:
-            changes["leaf_weights"] = tree.leaf_weights.astype(np.uint8 if largest < 256 else np.uint16)
-        if self.data.classes is not None:
-            n_classes = len(self.data.classes)
-            values, value_rows = np.empty((len(leaves), n_classes)), np.empty(len(leaves), dtype=np.int32)
-            n_rows = share_pure_leaves(tree.values, np.empty(n_classes, dtype=np.int64), values, value_rows)
-            changes |= {"values": values[:n_rows].copy(), "value_rows": value_rows}
-        elif task.keeps_examples:
-            picked = grower.random_rows(rows, np.random.default_rng([task.seed, 2])).take(leaves)
-            deviations = (self.data.targets.T.take(picked, axis=1).T - tree.values) / tree.scale
-            if np.abs(deviations).max() > 1e-15:
-                changes["deviations"] = deviations.astype(np.float32, order="C")
-        return attrs.evolve(tree, **changes)
+    def _shared_values(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        """A `Tree`'s `values` and `value_rows`, for leaves that hold the user's own target."""
+        if self.data.classes is None:
+            return values, None
+        n_classes = len(self.data.classes)
+        shares, value_rows = np.empty((len(values), n_classes)), np.empty(len(values), dtype=np.int32)
+        n_rows = share_pure_leaves(values, np.empty(n_classes, dtype=np.int64), shares, value_rows)
+        return shares[:n_rows].copy(), value_rows
+
+    def _with_examples(self, tree: Tree, grower: Grower, leaves: np.ndarray, rows: Rows, task: Task) -> Tree:
+        picked = grower.random_rows(rows, task.seed).take(leaves)
+        deviations = (self.data.targets.T.take(picked, axis=1).T - tree.values) / tree.scale
+        if np.abs(deviations).max() <= 1e-15:
+            return tree
+        return attrs.evolve(tree, deviations=deviations.astype(np.float32, order="C"))
+
+
+def _narrowest(weights: np.ndarray) -> np.ndarray:
+    largest = largest_count(weights)
+    return weights if largest >= 1 << 16 else weights.astype(np.uint8 if largest < 256 else np.uint16)
 
 
 def _plain(array: np.ndarray, dtype: Any) -> np.ndarray:

@@ -12,13 +12,15 @@ from typing import Any
 import numba
 from numba.core import event
 
+from ensemble_kit.machine.linking import KernelCompiler, PartCompiler
+
 _PACKAGE = Path(__file__).parents[1]
 CHECKS_BOUNDS = bool(vars(numba.config)["BOUNDSCHECK"])
 
 # Kernels allocate nothing: callers pass the buffers. That lets us turn off reference counting (`_nrt`),
 # whose atomic updates would otherwise cost more than a small tree node does.
 _OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
-_INNER_OPTIONS = {**_OPTIONS, "no_cpython_wrapper": True}
+_INNER_OPTIONS = {**_OPTIONS, "no_cpython_wrapper": True, "pipeline_class": PartCompiler}
 _entry_points: dict[Any, Any] = {}
 
 
@@ -26,7 +28,7 @@ def kernel(function: Callable[..., Any], **options: Any) -> Any:
     """Compile a function that Python calls. It releases the GIL and is cached on disk where possible."""
     # numba names the cache file after the function and notices changes to that one file only.
     function.__qualname__ += "_" + _fingerprint(function.__module__)
-    compiled = numba.njit(**_OPTIONS, **options)(function)
+    compiled = numba.njit(**_OPTIONS, **options, pipeline_class=KernelCompiler)(function)
     with contextlib.suppress(RuntimeError):  # No folder is writable: compile in each process.
         compiled.enable_caching()
     return compiled
@@ -47,14 +49,22 @@ def compiled_for(case: Hashable, compiled: Any, *arguments: Any) -> Any:
     return _entry_points[compiled, case]
 
 
-def inner(function: Callable[..., Any]) -> Any:
-    """Compile a function that only kernels call. Calling it from Python crashes: wrap it in a kernel."""
-    return _compiled_once(numba.njit(**_INNER_OPTIONS)(function))
+def inner(function: Callable[..., Any], fastmath: Any = False) -> Any:
+    """Compile a function that only kernels call. Calling it from Python crashes: wrap it in a kernel.
+
+    It stays apart from its callers, so a hot loop in it has all the registers.
+    """
+    return _compiled_once(numba.njit(**_INNER_OPTIONS, forceinline=False, fastmath=fastmath)(function))
+
+
+def summing_inner(function: Callable[..., Any]) -> Any:
+    """Is to `inner` as `summing_kernel` is to `kernel`."""
+    return inner(function, {"reassoc"})
 
 
 def inline(function: Callable[..., Any]) -> Any:
     """Like `inner`, for a function that is small or hot enough to be copied into its callers."""
-    return _compiled_once(numba.njit(**_INNER_OPTIONS, forceinline=True)(function))
+    return _compiled_once(numba.njit(**_INNER_OPTIONS, forceinline=True, fastmath=False)(function))
 
 
 def view(function: Callable[..., Any]) -> Any:

@@ -1,6 +1,6 @@
-"""exp and log in plain arithmetic. Unlike the C library's, loops over these use vector instructions.
+"""exp, log and rounding in plain arithmetic. Unlike the C library's, loops over these use vector instructions.
 
-Both are accurate to a few units in the last place, and give the same bits wherever a value is in an array.
+All are accurate to a few units in the last place, and give the same bits wherever a value is in an array.
 """
 
 import math
@@ -36,3 +36,19 @@ def log1p_of_fraction(x: float) -> float:
     for term in _LOG_TERMS:
         series = multiply_add(series, ratio * ratio, term)
     return multiply_add(series, ratio, math.log(2) if is_high else 0.0)
+
+
+@inline
+def log(x: float) -> float:
+    """For a finite x of at least 1."""
+    twos = (reinterpret(x) >> 52) - 1023
+    fraction = reinterpret(reinterpret(x) - (twos << 52)) - 1
+    return log1p_of_fraction(fraction) + (reinterpret(reinterpret(_ROUNDER) + twos) - _ROUNDER) * math.log(2)
+
+
+@inline
+def nearest_integer(x: float) -> int:
+    """`round(x)`, for any x that fits an int64. It is made in two halves."""
+    high = x * 2.0**-32 + _ROUNDER
+    low = x - (high - _ROUNDER) * 2.0**32 + _ROUNDER
+    return (reinterpret(high) << 32) + reinterpret(low) - reinterpret(_ROUNDER)

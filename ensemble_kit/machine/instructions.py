@@ -18,36 +18,25 @@ from ensemble_kit.machine.compiling import CHECKS_BOUNDS
 instruction: Any = intrinsic
 
 _INT32 = ir.IntType(32)
-_PAIR = ir.VectorType(ir.IntType(64), 2)
 
 
-def address_of(context: Any, builder: Any, signature: Any, arguments: Any, width: int = 1) -> Any:
-    """The address of the `width` elements at `arguments[0].flat[arguments[1]]`. Width 0 is not checked."""
+def address_of(
+    context: Any, builder: Any, signature: Any, arguments: Any, width: int = 1, further: Any = None
+) -> Any:
+    """The address of the `width` elements at `arguments[0].flat[arguments[1] + further]`, which is checked
+    in a run that checks bounds, unless `width` is 0."""
     array = context.make_array(signature.args[0])(context, builder, arguments[0])
     position = context.cast(builder, arguments[1], signature.args[1], types.intp)
-    if CHECKS_BOUNDS and width:
-        for step in (0, width - 1):
-            cgutils.do_boundscheck(context, builder, builder.add(position, position.type(step)), array.nitems)
-    return builder.gep(array.data, [position])
+    further = position.type(0) if further is None else further
+    for step in (0, width - 1) if CHECKS_BOUNDS and width else ():
+        last = builder.add(builder.add(position, further), position.type(step))
+        cgutils.do_boundscheck(context, builder, last, array.nitems)
+    return builder.gep(builder.gep(array.data, [position]), [further])
 
 
-def _call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
+def call(builder: Any, name: str, result: Any, *arguments: Any) -> Any:
     kind = ir.FunctionType(result, [argument.type for argument in arguments])
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), arguments)
-
-
-@instruction
-def add_pair(typing: Any, array: Any, position: Any, first: Any, second: Any) -> Any:
-    """Add two int64 values to two neighbouring elements, in one vector instruction."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        address = builder.bitcast(address_of(context, builder, signature, arguments, 2), _PAIR.as_pointer())
-        pair = _PAIR(ir.Undefined)
-        for lane in range(2):
-            pair = builder.insert_element(pair, arguments[2 + lane], _INT32(lane))
-        builder.store(builder.add(builder.load(address, align=8), pair), address, align=8)
-
-    return types.void(array, position, types.int64, types.int64), generate
 
 
 @instruction
@@ -56,7 +45,7 @@ def prefetch(typing: Any, array: Any, position: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         address = builder.bitcast(address_of(context, builder, signature, arguments, 0), cgutils.voidptr_t)
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _INT32(0), _INT32(3), _INT32(1))
+        call(builder, "llvm.prefetch.p0", ir.VoidType(), address, _INT32(0), _INT32(3), _INT32(1))
 
     return types.void(array, position), generate
 
@@ -72,6 +61,11 @@ def lowest_bit(typing: Any, bits: Any) -> Any:
 
 
 @instruction
+def bit_count(typing: Any, bits: Any) -> Any:
+    return types.int64(types.int64), lambda context, builder, _, arguments: builder.ctpop(arguments[0])
+
+
+@instruction
 def bit_length(typing: Any, number: Any) -> Any:
     """`int.bit_length` of a non-negative integer."""
 
@@ -83,8 +77,9 @@ def bit_length(typing: Any, number: Any) -> Any:
 
 @instruction
 def reinterpret(typing: Any, value: Any) -> Any:
-    """The bits of a float64 as an int64, or the reverse."""
-    result = types.int64 if value == types.float64 else types.float64
+    """The bits of a float64 as an int64, or the reverse; also for a vector of them."""
+    result = types.int64 if getattr(value, "dtype", value) == types.float64 else types.float64
+    result = type(value)(result, value.size) if hasattr(value, "size") else result
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         return builder.bitcast(arguments[0], context.get_value_type(result))
@@ -129,7 +124,7 @@ def pause(typing: Any) -> Any:
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         if platform.machine().lower() in ("x86_64", "amd64"):
-            _call(builder, "llvm.x86.sse2.pause", ir.VoidType())
+            call(builder, "llvm.x86.sse2.pause", ir.VoidType())
 
     return types.void(), generate
 
@@ -139,7 +134,7 @@ def yield_core(typing: Any) -> Any:
     """Let the operating system run another thread on this core."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        _call(builder, "SwitchToThread" if sys.platform == "win32" else "sched_yield", _INT32)
+        call(builder, "SwitchToThread" if sys.platform == "win32" else "sched_yield", _INT32)
 
     return types.void(), generate
 
@@ -153,18 +148,6 @@ def call_back(typing: Any, address: Any, argument: Any) -> Any:
         return builder.call(builder.inttoptr(arguments[0], kind.as_pointer()), arguments[1:])
 
     return types.int64(types.int64, types.int64), generate
-
-
-@instruction
-def load_four(typing: Any, array: Any, position: Any) -> Any:
-    """Four neighbouring bytes in one load, the first in the lowest bits."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        address = address_of(context, builder, signature, arguments, 4)
-        word = builder.load(builder.bitcast(address, _INT32.as_pointer()), align=1)
-        return builder.zext(word if sys.byteorder == "little" else builder.bswap(word), ir.IntType(64))
-
-    return types.int64(array, position), generate
 
 
 @instruction
@@ -189,7 +172,7 @@ def multiply_add(typing: Any, first: Any, second: Any, third: Any) -> Any:
     """`first * second + third`, as one instruction if the processor has it."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return _call(builder, "llvm.fmuladd.f64", ir.DoubleType(), *arguments)
+        return call(builder, "llvm.fmuladd.f64", ir.DoubleType(), *arguments)
 
     return types.float64(types.float64, types.float64, types.float64), generate
 
@@ -217,19 +200,3 @@ def assume(typing: Any, condition: Any) -> Any:
         builder.assume(arguments[0])
 
     return types.void(types.boolean), generate
-
-
-@instruction
-def move_pair(typing: Any, source: Any, position: Any, target: Any, new_position: Any) -> Any:
-    """Move two neighbouring int64 values to another array, and leave zeros behind."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        second = types.void(*signature.args[2:]), arguments[2:]
-        old, new = (
-            builder.bitcast(address_of(context, builder, *where, 2), _PAIR.as_pointer())
-            for where in ((signature, arguments), second)
-        )
-        builder.store(builder.load(old, align=8), new, align=8)
-        builder.store(_PAIR(None), old, align=8)
-
-    return types.void(source, position, target, new_position), generate

@@ -3,7 +3,7 @@
 A leader posts a job of several tasks and works on it. Helpers claim tasks too, but the leader waits only
 for a task that someone has claimed: a helper whose core is busy elsewhere holds nothing up.
 
-A *board* is an int64 array with one cache line for the ticket, one for the job and one for each task.
+A *board* is an int64 array with one cache line for the ticket and the job, and one for each task.
 """
 
 from typing import Any
@@ -12,16 +12,17 @@ import numpy as np
 
 from ensemble_kit.machine.compiling import inline
 from ensemble_kit.machine.instructions import atomic_load, atomic_store, compare_and_swap, pause, yield_core
+from ensemble_kit.machine.memory import aligned_zeros
 
 _LINE = 16
-_TICKET, SESSION, IS_IDLE, JOB = 0, 1, 2, _LINE
+_TICKET, SESSION, IS_IDLE, JOB = 0, 1, 2, 3
 _MAX_TASKS = 1 << 20
 _SPINS = 4096  # Some tens of microseconds. After that a waiting thread offers its core to others.
 _IDLE_WAITS = _SPINS + 2000  # About a millisecond.
 
 
 def new_board(max_tasks: int) -> np.ndarray:
-    return np.zeros((2 + max_tasks) * _LINE, dtype=np.int64)
+    return aligned_zeros(((1 + max_tasks) * _LINE,), np.int64)
 
 
 @inline
@@ -55,21 +56,21 @@ def n_tasks_of(ticket: int) -> int:
 @inline
 def claim(board: Any, ticket: int, task: int) -> bool:
     """Take a task if no one has. Success also shows that the job on the board is still the ticket's."""
-    line = (2 + task) * _LINE
+    line = (1 + task) * _LINE
     last = atomic_load(board, line)
     return last < ticket and compare_and_swap(board, line, last, ticket)
 
 
 @inline
 def finish(board: Any, ticket: int, task: int) -> None:
-    atomic_store(board, (2 + task) * _LINE + 1, ticket)
+    atomic_store(board, (1 + task) * _LINE + 1, ticket)
 
 
 @inline
 def wait_until_finished(board: Any, ticket: int) -> None:
     for task in range(n_tasks_of(ticket)):
         n_waits = 0
-        while atomic_load(board, (2 + task) * _LINE + 1) != ticket:
+        while atomic_load(board, (1 + task) * _LINE + 1) != ticket:
             n_waits = _wait(n_waits)
 
 

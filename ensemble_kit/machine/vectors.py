@@ -1,7 +1,8 @@
-"""Four floats in one register, for a loop whose running sum keeps the compiler from vectorising it.
+"""Several numbers in one register, for loops that the compiler cannot vectorise itself. Only kernels have them.
 
-A `Four` takes +, - and * with another or with a float, so one formula serves for one value and for four.
-`a >= b` is true if it holds for any of the four.
+A vector takes Python's arithmetic and comparisons, lane by lane, with another of its type or with a number,
+so one formula can serve for one value and for many. A comparison gives a *mask*, a vector of booleans.
+Arrays must be C-contiguous, and positions count their elements as if they were flat. Sizes must be constants.
 """
 
 import operator
@@ -11,101 +12,277 @@ from llvmlite import ir
 from numba import types
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-from ensemble_kit.machine.instructions import address_of, instruction
+from ensemble_kit.machine.instructions import address_of, call, instruction
 
-_INT32, _INT64 = ir.IntType(32), ir.IntType(64)
-_FLOATS, _INTEGERS, _PAIR = (
-    ir.VectorType(ir.DoubleType(), 4),
-    ir.VectorType(_INT64, 4),
-    ir.VectorType(_INT64, 2),
-)
+_INT32 = ir.IntType(32)
+_EIGHT = ir.VectorType(_INT32, 8)
+_sized = instruction(prefer_literal=True)
 
 
-class _Vector(types.Type):
-    pass
+class Vector(types.Type):
+    def __init__(self, dtype: Any, size: int) -> None:
+        self.dtype, self.size = types.unliteral(dtype), size
+        super().__init__(f"Vector({self.dtype}, {size})")
 
 
-FOUR, PAIR = _Vector("Four"), _Vector("Pair")
-
-
-@register_model(_Vector)
+@register_model(Vector)
 class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, kind: Any) -> None:
-        super().__init__(manager, kind, _FLOATS if kind == FOUR else _PAIR)
+    def __init__(self, manager: Any, kind: Vector) -> None:
+        super().__init__(manager, kind, ir.VectorType(manager.lookup(kind.dtype).get_value_type(), kind.size))
+
+
+def _build(builder: Any, lanes: list[Any]) -> Any:
+    vector = ir.VectorType(lanes[0].type, len(lanes))(ir.Undefined)
+    for position, lane in enumerate(lanes):
+        vector = builder.insert_element(vector, lane, _INT32(position))
+    return vector
 
 
 def _shuffle(builder: Any, first: Any, second: Any, lanes: list[int]) -> Any:
     return builder.shuffle_vector(first, second, ir.VectorType(_INT32, len(lanes))(lanes))
 
 
-def _as_four(builder: Any, value: Any) -> Any:
-    if value.type == _FLOATS:
+def _as(kind: Vector, context: Any, builder: Any, value: Any, given: Any) -> Any:
+    """A value as a vector of that kind. A number goes into every lane."""
+    if not isinstance(given, Vector):
+        one = _build(builder, [context.cast(builder, value, given, kind.dtype)])
+        return _shuffle(builder, one, one, [0] * kind.size)
+    old, new, target = given.dtype, kind.dtype, context.get_value_type(kind)
+    if old == new:
         return value
-    first = builder.insert_element(_FLOATS(ir.Undefined), value, _INT32(0))
-    return _shuffle(builder, first, first, [0] * 4)
-
-
-def _define(operation: Any, instruction: str) -> None:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        first, second = (_as_four(builder, argument) for argument in arguments)
-        if operation is not operator.ge:
-            return getattr(builder, instruction)(first, second)
-        holds = builder.bitcast(builder.fcmp_ordered(instruction, first, second), ir.IntType(4))
-        return builder.icmp_unsigned("!=", holds, holds.type(0))
-
-    pairs = [(FOUR, FOUR), (FOUR, types.float64), (types.float64, FOUR)]
-    result = types.boolean if operation is operator.ge else FOUR
-    type_callable(operation)(
-        lambda context: lambda first, second: result if (first, second) in pairs else None
-    )
-    for pair in pairs:
-        lower_builtin(operation, *pair)(generate)
-
-
-for _pair in {operator.add: "fadd", operator.sub: "fsub", operator.mul: "fmul", operator.ge: ">="}.items():
-    _define(*_pair)
-
-
-@instruction
-def make_pair(typing: Any, first: Any, second: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        pair = builder.insert_element(_PAIR(ir.Undefined), arguments[0], _INT32(0))
-        return builder.insert_element(pair, arguments[1], _INT32(1))
-
-    return PAIR(types.int64, types.int64), generate
-
-
-@instruction
-def lane_of(typing: Any, pair: Any, lane: Any) -> Any:
-    return types.int64(PAIR, types.int64), lambda context, builder, _, arguments: builder.extract_element(
-        *arguments
-    )
+    if new == types.float64:
+        return _to_floats(builder, _as(Vector(types.int64, kind.size), context, builder, value, given))
+    if old != types.boolean and old.bitwidth > new.bitwidth:
+        return builder.trunc(value, target)
+    return (builder.sext if getattr(old, "signed", False) else builder.zext)(value, target)
 
 
 def _to_floats(builder: Any, integers: Any) -> Any:
     """Rounds as a plain conversion does, which few processors have for vectors: each half is written into
     the low bits of a large float, and the large parts are taken off again."""
-    low = builder.or_(builder.and_(integers, _INTEGERS([2**32 - 1] * 4)), _INTEGERS([0x433 << 52] * 4))
-    high = builder.xor(builder.lshr(integers, _INTEGERS([32] * 4)), _INTEGERS([0x453 << 52 | 1 << 31] * 4))
-    high = builder.fsub(builder.bitcast(high, _FLOATS), _FLOATS([2.0**84 + 2.0**63 + 2.0**52] * 4))
-    return builder.fadd(high, builder.bitcast(low, _FLOATS))
+    kind, size = integers.type, integers.type.count
+    floats = ir.VectorType(ir.DoubleType(), size)
+    low = builder.or_(builder.and_(integers, kind([2**32 - 1] * size)), kind([0x433 << 52] * size))
+    high = builder.xor(builder.lshr(integers, kind([32] * size)), kind([0x453 << 52 | 1 << 31] * size))
+    high = builder.fsub(builder.bitcast(high, floats), floats([2.0**84 + 2.0**63 + 2.0**52] * size))
+    return builder.fadd(high, builder.bitcast(low, floats))
+
+
+def _common(*kinds: Any) -> Any:
+    """The one vector type among these, if the others are numbers."""
+    found = {kind for kind in kinds if not isinstance(kind, types.Number | types.Boolean)}
+    return found.pop() if len(found) == 1 and isinstance(next(iter(found)), Vector) else None
+
+
+def _compare(symbol: str) -> Any:
+    names = "fcmp_ordered", "icmp_signed", "icmp_unsigned"
+    return [lambda builder, a, b, name=name: getattr(builder, name)(symbol, a, b) for name in names]
+
+
+def _choose(symbol: str) -> Any:
+    return [
+        lambda builder, a, b, test=test: builder.select(test(builder, a, b), a, b)
+        for test in _compare(symbol)
+    ]
+
+
+_B = ir.IRBuilder
+_COMPARISONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
+#: The instruction for floats, for signed integers, and for unsigned ones.
+_ARITHMETIC = {
+    "add": (_B.fadd, _B.add, _B.add),
+    "sub": (_B.fsub, _B.sub, _B.sub),
+    "mul": (_B.fmul, _B.mul, _B.mul),
+    "truediv": (_B.fdiv, None, None),
+    "and": (None, _B.and_, _B.and_),
+    "or": (None, _B.or_, _B.or_),
+    "lshift": (None, _B.shl, _B.shl),
+    "rshift": (None, _B.ashr, _B.lshr),
+}
+
+
+def _define(operation: Any, instructions: Any, gives_mask: bool = False) -> None:
+    def result(first: Any, second: Any) -> Any:
+        kind = _common(first, second)
+        return Vector(types.boolean, kind.size) if kind and gives_mask else kind
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        kind = _common(*signature.args)
+        case = 0 if isinstance(kind.dtype, types.Float) else 2 - getattr(kind.dtype, "signed", False)
+        pair = zip(arguments, signature.args, strict=True)
+        return instructions[case](builder, *(_as(kind, context, builder, *given) for given in pair))
+
+    type_callable(operation)(lambda context: result)
+    for number in (types.Number, types.Boolean):
+        lower_builtin(operation, Vector, number)(generate)
+        lower_builtin(operation, number, Vector)(generate)
+    lower_builtin(operation, Vector, Vector)(generate)
+
+
+for _name, _instructions in _ARITHMETIC.items():
+    _define(getattr(operator, f"__{_name}__"), _instructions)
+    _define(getattr(operator, f"__i{_name}__"), _instructions)
+for _name, _symbol in _COMPARISONS.items():
+    _define(getattr(operator, _name), _compare(_symbol), gives_mask=True)
+_define(min, _choose("<"))
+_define(max, _choose(">"))
+
+
+@_sized
+def load(typing: Any, array: Any, position: Any, size: Any) -> Any:
+    """`array.flat[position : position + size]`."""
+    if not isinstance(size, types.Literal):
+        return None
+    kind = Vector(array.dtype, size.literal_value)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        address = address_of(context, builder, signature, arguments, kind.size)
+        return builder.load(builder.bitcast(address, context.get_value_type(kind).as_pointer()), align=1)
+
+    return kind(array, position, size), generate
 
 
 @instruction
-def running_sums(typing: Any, array: Any, position: Any, start: Any) -> Any:
-    """Add four neighbouring int64 pairs to `start` in turn. Returns the four sums of the pairs' first
-    values, the four of their second values, and the last pair of sums."""
-    result = types.Tuple([FOUR, FOUR, PAIR])
+def store(typing: Any, array: Any, position: Any, vector: Any) -> Any:
+    """The reverse of `load`. It converts to the array's type."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        value = _as(Vector(array.dtype, vector.size), context, builder, arguments[2], vector)
+        address = address_of(context, builder, signature, arguments, vector.size)
+        builder.store(value, builder.bitcast(address, value.type.as_pointer()), align=1)
+
+    return types.void(array, position, vector), generate
+
+
+@instruction
+def add_to(typing: Any, array: Any, start: Any, position: Any, vector: Any) -> Any:
+    """Add integers to the elements from `start + position` on. `start` is the part that seldom changes."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        further, value = context.cast(builder, arguments[2], position, types.intp), arguments[3]
+        address = address_of(context, builder, signature, arguments, vector.size, further)
+        address = builder.bitcast(address, value.type.as_pointer())
+        builder.store(builder.add(builder.load(address, align=1), value), address, align=1)
+
+    return types.void(array, start, position, vector), generate
+
+
+@instruction
+def pick(typing: Any, array: Any, start: Any, positions: Any) -> Any:
+    """`array.flat[start + positions]`."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        address = builder.bitcast(address_of(context, builder, signature, arguments, 8), _PAIR.as_pointer())
-        sums = [arguments[2]]
-        for step in range(4):
-            sums.append(builder.add(sums[-1], builder.load(builder.gep(address, [_INT32(step)]), align=8)))
-        odd, even = (_shuffle(builder, sums[i], sums[i + 2], [0, 1, 2, 3]) for i in (1, 2))
-        firsts, seconds = (_shuffle(builder, odd, even, [i, 4 + i, 2 + i, 6 + i]) for i in (0, 1))
-        return context.make_tuple(
-            builder, result, [_to_floats(builder, firsts), _to_floats(builder, seconds), sums[4]]
+        lanes = [builder.extract_element(arguments[2], _INT32(lane)) for lane in range(positions.size)]
+        steps = [context.cast(builder, lane, positions.dtype, types.intp) for lane in lanes]
+        addresses = [address_of(context, builder, signature, arguments, further=step) for step in steps]
+        return _build(builder, [builder.load(address) for address in addresses])
+
+    return Vector(array.dtype, positions.size)(array, start, positions), generate
+
+
+@_sized
+def repeat(typing: Any, value: Any, times: Any) -> Any:
+    """A number, or a whole vector, that many times over."""
+    if not isinstance(times, types.Literal):
+        return None
+    size, is_vector = getattr(value, "size", 1), isinstance(value, Vector)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        vector = arguments[0] if is_vector else _build(builder, arguments[:1])
+        return _shuffle(builder, vector, vector, [*range(size)] * times.literal_value)
+
+    return Vector(value.dtype if is_vector else value, size * times.literal_value)(value, times), generate
+
+
+@instruction
+def join(typing: Any, first: Any, second: Any) -> Any:
+    """Two numbers, or two vectors, of one type side by side."""
+    size, is_vector = getattr(first, "size", 1), isinstance(first, Vector)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return _shuffle(builder, *arguments, [*range(2 * size)]) if is_vector else _build(builder, arguments)
+
+    return Vector(first.dtype if is_vector else first, 2 * size)(first, first), generate
+
+
+@instruction
+def rearrange(typing: Any, vector: Any, lanes: Any) -> Any:
+    """The lanes that a tuple or another vector lists."""
+    is_vector = isinstance(lanes, Vector)
+    size = lanes.size if is_vector else len(lanes)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        source, listed = arguments
+        if (
+            is_vector
+            and source.type == listed.type == _EIGHT
+            and "+avx2" in context.codegen().magic_tuple()[2]
+        ):
+            return call(builder, "llvm.x86.avx2.permd", _EIGHT, source, listed)  # LLVM would not find it.
+        positions = (
+            builder.extract_element(listed, _INT32(i)) if is_vector else builder.extract_value(listed, i)
+            for i in range(size)
+        )
+        return _build(builder, [builder.extract_element(source, position) for position in positions])
+
+    return Vector(vector.dtype, size)(vector, lanes), generate
+
+
+@instruction
+def lane_of(typing: Any, vector: Any, lane: Any) -> Any:
+    return vector.dtype(vector, types.int64), lambda context, builder, _, given: builder.extract_element(
+        *given
+    )
+
+
+@instruction
+def convert(typing: Any, vector: Any, dtype: Any) -> Any:
+    """`vector.astype(dtype)`, from integers or a mask. Given a number, `dtype(number)`."""
+    kind = Vector(dtype.dtype, vector.size) if isinstance(vector, Vector) else dtype.dtype
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        if isinstance(kind, Vector):
+            return _as(kind, context, builder, arguments[0], vector)
+        return context.cast(builder, arguments[0], vector, kind)
+
+    return kind(vector, dtype), generate
+
+
+@instruction
+def where(typing: Any, mask: Any, first: Any, second: Any) -> Any:
+    kind = _common(first, second)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pair = zip(arguments[1:], (first, second), strict=True)
+        return builder.select(arguments[0], *(_as(kind, context, builder, *given) for given in pair))
+
+    return kind(mask, first, second), generate
+
+
+@instruction
+def bits_of(typing: Any, mask: Any) -> Any:
+    """An integer whose bit i is lane i, on a little-endian machine; or a boolean's 0 or 1."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.zext(
+            builder.bitcast(arguments[0], ir.IntType(getattr(mask, "size", 1))), ir.IntType(64)
         )
 
-    return result(array, position, PAIR), generate
+    return types.int64(mask), generate
+
+
+def _reduction(name: str) -> Any:
+    def reduce(typing: Any, vector: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            sign = "s" if vector.dtype.signed else "u"
+            function = f"llvm.vector.reduce.{sign}{name}.v{vector.size}i{vector.dtype.bitwidth}"
+            found = call(builder, function, context.get_value_type(vector.dtype), *arguments)
+            return context.cast(builder, found, vector.dtype, types.int64)
+
+        return types.int64(vector), generate
+
+    return instruction(reduce)
+
+
+#: Of the lanes of a vector of integers.
+least, greatest = _reduction("min"), _reduction("max")

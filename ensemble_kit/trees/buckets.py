@@ -1,135 +1,151 @@
-"""One column of one node: its codes, gathered and then counted into a few buckets.
+"""Counts a panel into a few buckets for each lane, and finds the best cut of all lanes at once.
 
 A node spreads the range of codes that it holds over its own buckets. Large nodes thus choose among coarse
-cuts, and the nodes below them can still part any two values. Most nodes have only a few rows, so every
-loop here is short and plain.
+cuts, and the nodes below them can still part any two values. Bucket 0 is for the missing.
+
+Cells go by *pairs* of their lanes, one vector addition each: `cells` is (n_pairs, n_items, 2), and `buckets`
+is (n_pairs, N_BUCKETS, WIDTH, 2). Between uses, buckets are all zero.
 """
 
 from typing import Any
 
+import numpy as np
 from numpy import uint64 as unsigned
 
-from ensemble_kit.machine.compiling import inline, inner
-from ensemble_kit.machine.instructions import add_pair, bit_length, lowest_bit, move_pair, opaque
-from ensemble_kit.trees.split import copy_cell
+from ensemble_kit.machine.compiling import inline
+from ensemble_kit.machine.instructions import opaque
+from ensemble_kit.machine.vectors import add_to, convert, load, rearrange, repeat, store, where
+from ensemble_kit.trees.panel import HAS_MANY_BINS, IS_SET, N_BUCKETS, WIDTH
+from ensemble_kit.trees.split import NEAR_TIE, rounding_of
 
-N_BUCKETS = 256
-_WORD = 64
-
-
-@inline
-def gather(column_codes: Any, order: Any, codes: Any) -> tuple[int, int, bool]:
-    """Copy the rows' codes. Returns the lowest and highest that are not missing, and whether any is."""
-    below_low, high, least = unsigned(0xFFFF), 0, 1
-    for i in range(len(order)):
-        code = opaque(column_codes[order[i]])
-        codes[i] = code
-        below_low, high, least = min(below_low, unsigned(code - 1)), max(high, code), min(least, code)
-    return opaque(below_low) + 1, high, least == 0
+MOST_RANKED = 32  # Up to this many items get a bucket each, and in a node so small every cut is tried.
+_BUCKET, _PAIR = 2 * WIDTH, 2 * WIDTH * N_BUCKETS  # in int64s
+_FOUR_ROWS = 4 * WIDTH
 
 
 @inline
-def n_at_most(ascending: Any, value: Any) -> int:
-    found, length = 0, len(ascending)
-    while length:
-        half = (length + 1) // 2
-        found += half & -opaque(ascending[unsigned(found + half - 1)] <= value)
-        length -= half
-    return found
-
-
-@inner
-def find_entries(rows: Any, owners: Any, node_id: int, order: Any, found: Any) -> int:
-    """List which of a sparse column's entries, by their `rows`, are in a node, and count them."""
-    n_found = 0
-    if len(rows) < 32 * len(order):
-        for i in range(len(rows)):
-            found[unsigned(n_found)] = i
-            n_found += owners[rows[i]] == node_id
-    else:
-        for row in order:
-            i = n_at_most(rows, row) - 1
-            found[unsigned(n_found)] = i
-            n_found += i >= 0 and rows[i] == row
-    return n_found
-
-
-@inner
-def load_entry_cells(cells: Any, rows: Any, entries: Any, total: Any, entry_cells: Any) -> None:
-    """The cells of some entries, then one for all the node's other rows."""
-    others = entry_cells[len(entries)]
-    copy_cell(total, others)
-    for i in range(len(entries)):
-        for lane in range(len(total)):
-            entry_cells[i, lane] = cells[rows[entries[i]], lane]
-            others[lane] -= entry_cells[i, lane]
+def spacing(low: Any, high: Any, kinds: Any, n_rows: int) -> tuple[Any, Any]:
+    """`base, shift`: a code's bucket is `(code - base) >> shift`. In a set column, it is the code itself."""
+    span, shift = high - low, low * 0
+    if n_rows > MOST_RANKED:
+        most = N_BUCKETS - 1 if n_rows > 4 * N_BUCKETS else 63
+        for bits in range(11):
+            shift += convert(span >> bits >= most, np.int32)
+        shift = where(kinds & HAS_MANY_BINS != 0, shift, 0)
+    return where(kinds & IS_SET != 0, 0, low - (1 << shift)), shift
 
 
 @inline
-def shift_for(span: int, n_rows: int) -> int:
-    """How many low bits of a code a node ignores."""
-    most = N_BUCKETS - 1 if n_rows > 4 * N_BUCKETS else _WORD - 1
-    shift = max(bit_length(span) - bit_length(most), 0)
-    return shift + (span >> shift >= most)
+def number_by_range(panel: Any, first: int, n_items: int, base: Any, shift: Any, numbers: Any) -> None:
+    """Write the buckets of some items to `numbers`."""
+    for i in range(n_items):
+        codes = convert(load(panel, opaque(WIDTH * (first + i)), WIDTH), np.int32)
+        store(numbers, WIDTH * i, max(codes - base, 0) >> shift & 0xFFFF)
+
+
+@inline
+def number_by_side(panel: Any, first: int, n_items: int, cuts: Any, kinds: Any, numbers: Any) -> None:
+    """For one given cut of each lane: bucket 1 is its left, and 2 its right."""
+    for i in range(n_items):
+        codes = convert(load(panel, opaque(WIDTH * (first + i)), WIDTH), np.int32)
+        right = where(kinds & IS_SET != 0, cuts >> (codes & 31) & 1, convert(codes > cuts, np.int32))
+        store(numbers, WIDTH * i, min(codes, 1) + right)
+
+
+@inline
+def rank(numbers: Any, n_items: int, kinds: Any, ranks: Any) -> None:
+    """Close the gaps between a few items' buckets, so that none is above `n_items`; but not in set columns."""
+    is_kept = repeat(convert(kinds, np.uint16), 4) & IS_SET != 0
+    for first in range(0, n_items, 4):
+        own = load(numbers, WIDTH * first, _FOUR_ROWS)
+        found = own * 0 + n_items + 1
+        for other in range(n_items):
+            found -= convert(repeat(load(numbers, opaque(WIDTH * other), WIDTH), 4) >= own, np.uint16)
+        store(ranks, WIDTH * first, where(is_kept | (own == 0), own, found))
 
 
 @inline
 def count(
-    codes: Any, cells: Any, low: int, high: int, shift: int, buckets: Any, filled: Any, lasts: Any
-) -> int:
-    """Add cells into buckets of 2**shift codes from `low` on, with bucket 0 for the missing.
+    numbers: Any, cells: Any, first: int, n_items: int, n_pairs: int, n_used: int, buckets: Any
+) -> None:
+    """Add the cells of some items into their buckets, in the first `n_used` lanes."""
+    for pair in range(n_pairs):
+        sums, start = buckets[pair], pair * cells.shape[1] + first
+        for i in range(n_items):
+            cell, own = load(cells, 2 * (start + i), 2), numbers[unsigned(opaque(i))]
+            for lane in range(WIDTH):
+                if lane < n_used:
+                    add_to(sums, 2 * lane, _BUCKET * own[lane], cell)
 
-    That and the buckets that hold rows move to `filled`, and the last code of each to `lasts`. Returns how
-    many they are, and leaves `buckets` all zero.
-    """
-    n_lanes, base, n_buckets = buckets.shape[1], low - (1 << shift), ((high - low) >> shift) + 2
-    # With few buckets, four sets take turns, so that an addition need not wait for the one before.
-    turns = 3 * (len(codes) > 16 * n_buckets and n_buckets <= _WORD)
-    touched = 1
-    for i in range(len(codes)):
-        bucket = opaque(max(codes[i] - base, 0) >> (shift & 63))
-        touched |= 1 << (bucket & 63)
-        bucket += (i & turns) * _WORD
-        for lane in range(0, n_lanes, 2):
-            add_pair(buckets, n_lanes * bucket + lane, cells[i, unsigned(lane)], cells[i, unsigned(lane + 1)])
-    for turn in range(turns):
+
+@inline
+def clear(buckets: Any, n_pairs: int, n_buckets: int) -> None:
+    for pair in range(n_pairs):
         for bucket in range(n_buckets):
-            for lane in range(n_lanes):
-                buckets[bucket, lane] += opaque(buckets[(turn + 1) * _WORD + bucket, lane])
-                buckets[(turn + 1) * _WORD + bucket, lane] = 0
+            store(buckets, opaque(pair * _PAIR + bucket * _BUCKET), repeat(0, _BUCKET))
+
+
+@inline
+def take_lane(buckets: Any, n_pairs: int, n_buckets: int, lane: int, filled: Any, numbers: Any) -> int:
+    """Move bucket 0 of a lane, and those that hold rows, to whole cells. List their numbers, and count them."""
     n_filled = 0
-    for first in range(0, n_buckets, _WORD):
-        waiting = touched  # A small node visits only the buckets that it may have touched.
-        while waiting:
-            bucket = opaque(first + lowest_bit(waiting))
-            waiting &= waiting - 1
-            is_kept = (buckets[unsigned(bucket), 0] != 0) | (bucket == 0)
-            for lane in range(0, n_lanes, 2):
-                move_pair(buckets, n_lanes * bucket + lane, filled, n_lanes * n_filled + lane)
-            lasts[unsigned(n_filled)] = low + (bucket << (shift & 63)) - 1
-            n_filled += is_kept
+    for bucket in range(n_buckets):
+        place = opaque(bucket * _BUCKET + 2 * lane)
+        is_kept = (buckets[0, bucket, unsigned(lane), 0] != 0) | (bucket == 0)
+        for pair in range(n_pairs):
+            store(filled, filled.shape[1] * n_filled + 2 * pair, load(buckets, pair * _PAIR + place, 2))
+            store(buckets, pair * _PAIR + place, repeat(0, 2))
+        numbers[unsigned(n_filled)] = bucket
+        n_filled += is_kept
     return n_filled
 
 
 @inline
-def count_sides(
-    codes: Any, cells: Any, is_set: int, cut: int, has_missing: bool, total: Any, filled: Any
-) -> int:
-    """`count` for one given cut: the missing, the left and the right. Returns how many of those to use."""
-    for lane in range(0, len(total), 2):
-        for side in range(1 - has_missing, 2):
-            first = second = 0
-            for i in range(len(codes)):
-                code = opaque(codes[i])
-                is_counted = (code == 0) if side == 0 else ((cut >> code) & 1 != 0) if is_set else code > cut
-                mask = -opaque(is_counted)
-                first += cells[i, unsigned(lane)] & mask
-                second += cells[i, unsigned(lane + 1)] & mask
-            filled[2 * side, unsigned(lane)], filled[2 * side, unsigned(lane + 1)] = first, second
-    for lane in range(len(total)):
-        filled[0, lane] *= opaque(has_missing)
-        filled[1, lane] = total[lane] - filled[0, lane] - filled[2, lane]
-    if filled[1, 0] == 0:
-        copy_cell(filled[2], filled[1])
-        return 2
-    return 2 + (filled[2, 0] != 0)
+def put_lane(filled: Any, n_pairs: int, n_filled: int, lane: int, buckets: Any) -> None:
+    for pair in range(n_pairs):
+        for bucket in range(n_filled):
+            cell = load(filled, opaque(filled.shape[1] * bucket + 2 * pair), 2)
+            store(buckets, pair * _PAIR + bucket * _BUCKET + 2 * lane, cell)
+
+
+@inline
+def _halves(sums: Any) -> tuple[Any, Any]:
+    """The first and the second values of four pairs, in the order that is quickest: 0, 2, 1, 3."""
+    return rearrange(sums, (0, 4, 2, 6)), rearrange(sums, (1, 5, 3, 7))
+
+
+@inline
+def scan(
+    rules: Any, total: Any, buckets: Any, n_buckets: int, first_lane: int, has_missing: bool, scratch: Any
+) -> tuple[Any, Any]:
+    """For four lanes, the gain that `best_cut` would find without penalties or constraints, or -1; and the
+    last bucket on the left of that cut, negated if the missing go left too. No branch depends on the data."""
+    whole, n_pairs, start = float(total[0]), len(total) // 2, 2 * first_lane
+    mean, most = total[1] / whole, (total[0] & rules.count_mask) - rules.min_leaf
+    noise, mask = rounding_of(rules, total) ** 2, rules.count_mask
+    bar, found = repeat(-1.0, 4), repeat(0, 4)
+    for missing_left in range(1 + has_missing):
+        sums = load(buckets, start, 8) & -missing_left
+        too_few = max(_halves(sums)[0] & mask, rules.min_leaf - 1)
+        for pair in range(1, n_pairs):
+            store(scratch, 8 * pair, load(buckets, pair * _PAIR + start, 8) & -missing_left)
+        for bucket in range(1, n_buckets):
+            place = opaque(bucket * _BUCKET + start)
+            sums += load(buckets, place, 8)
+            weights, targets = _halves(sums)
+            left = convert(weights, np.float64)
+            excess = convert(targets, np.float64) - mean * left
+            squares = excess * excess
+            for pair in range(1, n_pairs):
+                more = load(scratch, 8 * pair, 8) + load(buckets, pair * _PAIR + place, 8)
+                store(scratch, 8 * pair, more)
+                shares, (firsts, seconds) = left * (1 / whole), _halves(more)
+                excess = convert(firsts, np.float64) - shares * total[unsigned(2 * pair)]
+                other = convert(seconds, np.float64) - shares * total[unsigned(2 * pair + 1)]
+                squares += excess * excess + other * other
+            gain = where(squares > noise, squares, 0.0) / (left * max(whole - left, whole * 2.0**-53))
+            is_better = (weights & mask > too_few) & (weights & mask <= most) & (gain > bar)
+            bar = where(is_better, gain * (1 + NEAR_TIE), bar)
+            found = where(is_better, bucket * (1 - 2 * missing_left), found)
+    gains = where(found != 0, bar * (whole / (1 + NEAR_TIE)), -1.0)
+    return rearrange(gains, (0, 2, 1, 3)), rearrange(found, (0, 2, 1, 3))

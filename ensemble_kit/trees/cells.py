@@ -5,26 +5,27 @@ from typing import Any
 
 from numpy import uint64 as unsigned
 
-from ensemble_kit.machine.compiling import inline, inner
-from ensemble_kit.machine.instructions import reinterpret
+from ensemble_kit.machine.compiling import inline, inner, summing_inner
+from ensemble_kit.machine.instructions import bit_length, flatten, reinterpret
+from ensemble_kit.machine.elementary import nearest_integer
 from ensemble_kit.trees.split import leaf_value
 
 
 @inline
 def count_of(rows: Any, row: int) -> float:
-    return float(rows.counts[row]) if len(rows.counts) else 1.0
+    return float(rows.counts[unsigned(row)]) if len(rows.counts) else 1.0
 
 
-@inner
+@summing_inner
 def magnitudes(rows: Any, order: Any) -> tuple[float, float]:
-    """The summed weights, and the summed absolute targets, of the rows listed."""
+    """The summed weights, and the summed absolute targets, of the rows in a list or, quicker, a range."""
     weight = target = 0.0
     for output in range(len(rows.centre)):
         targets, centre, weight = rows.targets[output], rows.centre[output], 0.0
         for row in order:
-            count = count_of(rows, row)
-            weight += count * rows.weights[row]
-            target += count * abs(targets[row] - centre * rows.weights[row])
+            count, row_weight = count_of(rows, row), rows.weights[unsigned(row)]
+            weight += count * row_weight
+            target += count * abs(targets[unsigned(row)] - centre * row_weight)
     return weight, target
 
 
@@ -40,32 +41,33 @@ def unit_for(magnitude: float) -> float:
 
 @inner
 def fill_cells(rows: Any, order: Any, node: Any, rules: Any, cells: Any, total: Any) -> None:
-    """Round each listed row into its cell, and add the cells up in `total`."""
-    step = rules.count_mask + 1
-    weight_unit, target_unit, weight = node.weight_unit / step, node.target_unit, 0
+    """Round each row in a list or range into its cell, and add the cells up in `total`."""
+    bits = bit_length(rules.count_mask)
+    weight_unit, target_unit, weight = node.weight_unit / (1 << bits), node.target_unit, 0
     if rules.is_gradient:  # Always one output. The ratio of gradient to hessian could overflow.
-        targets, target = rows.targets[0], 0
+        targets, lanes, target = rows.targets[0], flatten(cells), 0
         for row in order:
             count = count_of(rows, row)
-            row_weight = int(rows.weights[row] * count * weight_unit + 0.5) * step + 1
-            scaled = targets[row] * count * target_unit
-            row_target = int(scaled + math.copysign(0.5, scaled))
-            cells[row, 0], cells[row, 1] = row_weight, row_target
+            row_weight = (nearest_integer(rows.weights[unsigned(row)] * count * weight_unit) << bits) + (
+                count > 0
+            )
+            row_target = nearest_integer(targets[unsigned(row)] * count * target_unit)
+            lanes[unsigned(2 * row)], lanes[unsigned(2 * row + 1)] = row_weight, row_target
             weight, target = weight + row_weight, target + row_target
         total[0], total[1] = weight, target
         return
     total[:] = 0
+    by_weight = 1 / node.weight_unit
     for row in order:
-        row_weight = int(rows.weights[row] * count_of(rows, row) * weight_unit + 0.5) * step + 1
-        cells[row, 0] = row_weight
+        count, given, cell = count_of(rows, row), rows.weights[unsigned(row)], cells[unsigned(row)]
+        cell[0] = row_weight = (int(given * count * weight_unit + 0.5) << bits) + (count > 0)
         weight += row_weight
         # Scaled by the rounded weight, so that rounding never makes equal targets look different.
-        scale = row_weight / node.weight_unit
+        scale = row_weight * by_weight
         for output in range(len(rows.centre)):
-            value = rows.targets[output, row] / rows.weights[row] if rows.weights[row] > 0 else 0.0
+            value = rows.targets[output, unsigned(row)] / given if given > 0 else 0.0
             scaled = (value - rows.centre[output]) * scale * target_unit
-            row_target = int(scaled + math.copysign(0.5, scaled))
-            cells[row, unsigned(output + 1)] = row_target
+            cell[unsigned(output + 1)] = row_target = int(scaled + math.copysign(0.5, scaled))
             total[unsigned(output + 1)] += row_target
     total[0] = weight
 

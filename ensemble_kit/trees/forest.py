@@ -10,10 +10,11 @@ import numpy as np
 
 from ensemble_kit.data.dataset import Data
 from ensemble_kit.data.limits import check_limit
+from ensemble_kit.machine.memory import aligned_zeros
 from ensemble_kit.parallel import blocks, check_cancelled, each, n_threads
-from ensemble_kit.trees.lines import Lines, write_entries
+from ensemble_kit.trees.lines import TILE, Lines, write_entries
 from ensemble_kit.trees.sweeping import SWEEP_ROWS, Sweep, plan_sweep, sweep
-from ensemble_kit.trees.walking import WALK_NODE, WALK_TREE, link, walk
+from ensemble_kit.trees.walking import WALK_NODE, WALK_ROWS, WALK_TREE, link, walk
 
 _NO_ROWS = np.empty(0, dtype=np.int32)
 _BLOCK_VALUES = 1 << 19  # A deep tree is slow to bring into the cache, so each visit serves many rows.
@@ -86,49 +87,42 @@ class Forest:
             max(_BLOCK_VALUES // max(lines.n_lines, 1), 32 if data.is_sparse else 256),
         )
         keeps = self._shares_lines and len(data) * lines.n_lines <= _MAX_KEPT_VALUES
-        block, scratch = lines.new_block(size), np.empty((3, size), dtype=np.uint32)
+        leaves, has_missing = np.empty(WALK_ROWS, dtype=np.uint32), True
         if data.is_sparse:
             matrix = data.by_row
-            block, line_of_feature = lines.new_sparse_block(data, size)
+            tiles, line_of_feature = lines.new_sparse_tiles(data, size)
+        elif not keeps:
+            tiles = lines.new_tiles(size)
         for start in range(span.start, span.stop, size):
             check_cancelled()
             rows = slice(start, min(start + size, span.stop))
             if data.is_sparse:
                 starts = matrix.indptr[rows.start : rows.stop + 1]
                 entries = starts, matrix.indices, matrix.data, line_of_feature, lines.n_numeric
-                write_entries(*entries, False, block)
+                write_entries(*entries, False, tiles)
             elif keeps:
-                block = self._kept_block(data, rows)
+                tiles, has_missing = self._kept_tiles(data, rows)
             else:
-                lines.read_keys(data, rows, block)
+                has_missing = lines.read_tiles(data, rows, tiles)
             if statistics is not None:
-                given = lines.plan["line"][lines.plan["is_set"] == 0]
-                block.view(np.int64)[given, : rows.stop - rows.start] = statistics[:, rows]
-            walk(
-                self._heads,
-                self._nodes,
-                self._values,
-                self.width,
-                plan,
-                lines.lookups,
-                block,
-                scratch,
-                out[rows],
-            )
+                given, places = lines.plan["line"][lines.plan["is_set"] == 0], np.arange(rows.stop - start)
+                tiles[places // TILE, given[:, None], places % TILE] = statistics[:, rows]
+            trees = self._heads, self._nodes, self._values, self.width
+            walk(*trees, plan, lines.lookups, tiles, has_missing, leaves, out[rows])
             if data.is_sparse:
-                write_entries(*entries, True, block)
+                write_entries(*entries, True, tiles)
 
-    def _kept_block(self, data: Data, rows: slice) -> np.ndarray:
-        """A block that stays with the table, for the next tree: staged scores ask tree after tree."""
+    def _kept_tiles(self, data: Data, rows: slice) -> tuple[np.ndarray, bool]:
+        """Tiles that stay with the table, for the next tree: validation scores ask tree after tree."""
         key = (Lines, rows.start, rows.stop)
-        features, block, owner = data.memo.get(key, (None, None, None))
+        features, kept, owner = data.memo.get(key, (None, None, None))
         is_same = features is self._lines.features or np.array_equal(features, self._lines.features)
-        # `walk` writes its lookups into the block, so with lookups a block belongs to one thread.
+        # `walk` writes its lookups into the tiles, so with lookups they belong to one thread.
         if not is_same or (len(self._lines.plan) and owner != threading.get_ident()):
-            block = self._lines.new_block(rows.stop - rows.start)
-            self._lines.read_keys(data, rows, block)
-            data.memo[key] = self._lines.features, block, threading.get_ident()
-        return block
+            tiles = self._lines.new_tiles(rows.stop - rows.start)
+            kept = tiles, self._lines.read_tiles(data, rows, tiles)
+            data.memo[key] = self._lines.features, kept, threading.get_ident()
+        return kept
 
     @functools.cached_property
     def _sweep(self) -> tuple[Sweep, np.ndarray] | None:
@@ -143,10 +137,24 @@ class Forest:
         assert self._sweep is not None
         lines, (plan, node_values) = self._lines, self._sweep
         size = min(span.stop - span.start, SWEEP_ROWS * max(1, 256 // max(lines.n_lines, 1)))
-        block, codes = lines.new_block(size), np.zeros((lines.n_lines + 1, SWEEP_ROWS), dtype=np.uint8)
+        block = np.empty(
+            (len(lines.features), size + 8)
+        )  # Padded, so that lines fall into different cache sets.
+        codes, rungs = aligned_zeros((lines.n_lines + 1, SWEEP_ROWS), np.uint8), np.empty(256 + 16)
         sums = np.empty((out.shape[1], SWEEP_ROWS))
         for start in range(span.start, span.stop, size):
             check_cancelled()
             rows = slice(start, min(start + size, span.stop))
             data.read_block(lines.features, rows, block)
-            sweep(plan, self._heads, node_values, lines.plan, lines.lookups, block, codes, sums, out[rows])
+            sweep(
+                plan,
+                self._heads,
+                node_values,
+                lines.plan,
+                lines.lookups,
+                block,
+                rungs,
+                codes,
+                sums,
+                out[rows],
+            )

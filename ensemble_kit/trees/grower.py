@@ -11,13 +11,18 @@ from ensemble_kit.data.binning import SPARSE
 from ensemble_kit.machine.compiling import compiled_for
 from ensemble_kit.machine.team import IS_IDLE, SESSION, new_board
 from ensemble_kit.parallel import SERIAL_ROWS, background, check_cancelled, n_threads
-from ensemble_kit.trees.buckets import N_BUCKETS
-from ensemble_kit.trees.direct_search import COUNTED, Direct, grow_directly
+from ensemble_kit.machine.memory import aligned_zeros
+from ensemble_kit.trees.panel import N_BUCKETS, WIDTH, Source
+from ensemble_kit.trees.panel_search import BLOCK, Direct
+from ensemble_kit.trees.direct_search import grow_directly
+from ensemble_kit.trees.histogram import BLOCK_CODES, BLOCK_ROWS, BLOCK_STRIPS
 from ensemble_kit.trees.layout import Layout
 from ensemble_kit.trees.leaves import pick_rows
 from ensemble_kit.trees.records import CHOICE, NODE, PROGRESS, SPLIT, Growth, Rows, Table
-from ensemble_kit.trees.team_search import MAGNITUDES, ROOT_TOTAL, grow_together
+from ensemble_kit.trees.team_search import MAGNITUDES, ROOT_TOTAL, grow_together, have_moved
 from ensemble_kit.trees.team_tasks import Team
+
+_NO_CODES = np.empty((0, 0), dtype=np.uint16)
 
 
 def most_open_nodes(rules: np.ndarray) -> int:
@@ -30,7 +35,8 @@ class Grower:
     """Grows one tree at a time. Buffers are sized for the worst case, and cost memory only where used."""
 
     def __init__(self, table: Table, rules: np.ndarray, n_parts: int = 1, n_spare: int = 0) -> None:
-        self.table, self.rules = table, rules.copy()
+        self.table, self.rules = table, aligned_zeros((1,), rules.dtype)
+        self.rules[:] = rules
         n_rows, n_features = table.codes.shape[1], len(table.first_column) - 1
         n_slots, n_outputs, max_leaves = (
             most_open_nodes(rules),
@@ -40,36 +46,37 @@ class Grower:
         n_lanes = (n_outputs + 2) // 2 * 2
         self.growth = Growth(
             rules=self.rules,
-            progress=np.zeros(8, dtype=PROGRESS)[4:5],  # Alone in its cache line: the leader writes it often.
-            nodes=np.zeros(n_slots, dtype=NODE),
-            totals=np.zeros((n_slots, n_lanes), dtype=np.int64),
-            spans=np.zeros((n_slots, n_parts, 2), dtype=np.int64),
-            status=np.empty((n_slots, n_features), dtype=np.uint8),
-            groups=np.empty((n_slots, table.interactions[:, 0].max(initial=-1) + 1), dtype=bool),
-            choices=np.zeros(n_slots + n_spare, dtype=CHOICE),
-            lefts=np.zeros((n_slots + n_spare, n_lanes), dtype=np.int64),
-            heap=np.empty(n_slots, dtype=np.int64),
-            free=np.empty(n_slots, dtype=np.int64),
+            progress=aligned_zeros((1,), PROGRESS),
+            nodes=aligned_zeros((n_slots,), NODE),
+            totals=aligned_zeros((n_slots, n_lanes), np.int64),
+            spans=aligned_zeros((n_slots, n_parts, 4), np.int64),
+            status=aligned_zeros((n_slots, n_features), np.uint8),
+            groups=aligned_zeros((n_slots, table.interactions[:, 0].max(initial=-1) + 1), bool),
+            choices=aligned_zeros((n_slots + n_spare,), CHOICE),
+            lefts=aligned_zeros((n_slots + n_spare, n_lanes), np.int64),
+            heap=aligned_zeros((n_slots,), np.int64),
+            free=aligned_zeros((n_slots,), np.int64),
             features=np.empty(n_features, dtype=np.int64),
-            swaps=np.empty(n_features, dtype=np.int64),
-            cells=np.zeros((n_rows, n_lanes), dtype=np.int64),
+            cells=aligned_zeros((n_rows, n_lanes), np.int64),
             order=np.empty(n_rows, dtype=np.uint32),
             spare_order=np.empty(n_rows, dtype=np.uint32),
             splits=np.empty(max_leaves, dtype=SPLIT),
-            leaf_nodes=np.empty(max_leaves, dtype=np.int32),
+            leaves=np.empty(2 * max_leaves, dtype=np.intp),
             leaf_spans=np.empty((max_leaves, n_parts, 2), dtype=np.uint32),
             leaf_values=np.empty((max_leaves, n_outputs)),
             leaf_weights=np.empty(max_leaves, dtype=np.float32),
         )
+        self._split_bytes = self.growth.splits.view(np.uint8).reshape(max_leaves, -1)
+        self._settings: tuple[int, float] | None = None
 
     #: Whether `grow` writes every row's value to `rows.out` and its leaves' spans hold the left-out rows too.
     places_all_rows = False
 
     def grow(self, rows: Rows, features: np.ndarray, seed: int, max_features: int, max_step: float) -> None:
         self.growth.features[: len(features)] = features
-        self.growth.progress[0] = (0, 0, 0, 0, len(features), 0, seed, 0, 1.0, 1.0)
-        rules = self.rules[0]
-        rules["max_features"], rules["max_step"] = max_features, max_step
+        self.growth.progress[0] = (0, 0, 0, 0, len(features), seed, 0, 0, 0, 0, 1.0, 1.0)
+        if self._settings != (max_features, max_step):
+            self._settings = self.rules["max_features"], self.rules["max_step"] = max_features, max_step
         self._grow(rows)
 
     def _grow(self, rows: Rows) -> None:
@@ -79,45 +86,54 @@ class Grower:
         """The splits, the order that sorts the leaves by node, and the unit of the gains."""
         n_splits, n_leaves, *_, target_unit, weight_unit = self.growth.progress.item()
         gain_unit = 2.0**60 / target_unit * weight_unit / target_unit
-        return self.growth.splits[:n_splits].copy(), self.growth.leaf_nodes[:n_leaves].argsort(), gain_unit
+        splits = np.frombuffer(
+            bytearray(self._split_bytes[:n_splits]), SPLIT
+        )  # NumPy would go field by field.
+        return splits, self.growth.leaves[:n_leaves], gain_unit
 
     def drawn_rows(self, leaf: int) -> np.ndarray:
         spans = self.growth.leaf_spans[leaf, ::2].tolist()
         return np.concatenate([self.growth.order[start:stop] for start, stop in spans], dtype=np.intp)
 
-    def random_rows(self, rows: Rows, random: np.random.Generator) -> np.ndarray:
+    def random_rows(self, rows: Rows, seed: int) -> np.ndarray:
         """One drawn row of each leaf, chosen by weight."""
         picked = np.empty(self.growth.progress["n_leaves"][0], dtype=np.intp)
-        pick_rows(rows, self.growth.order, self.growth.leaf_spans, random.random(len(picked)), picked)
+        pick_rows(rows, self.growth.order, self.growth.leaf_spans, seed, picked)
         return picked
 
 
 class DirectGrower(Grower):
-    def __init__(self, table: Table, rules: np.ndarray) -> None:
+    def __init__(self, table: Table, rules: np.ndarray, source: Source, knots: np.ndarray) -> None:
         super().__init__(table, rules)
         n_rows, n_lanes = self.growth.cells.shape
-        n_sparse = n_rows * bool((table.columns["storage"] == SPARSE).any())
+        n_pairs, n_sparse = n_lanes // 2, n_rows * bool((table.columns["storage"] == SPARSE).any())
+        self.table = table._replace(
+            codes=_NO_CODES, entry_codes=table.entry_codes.astype(np.uint16, copy=False)
+        )
+        self.source = source
         self.direct = Direct(
             one_output=(1,) * (n_lanes == 2),
-            node_cells=np.empty((n_rows, n_lanes), dtype=np.int64),
-            node_codes=np.empty(n_rows + 1, dtype=np.uint16),
-            buckets=np.zeros((N_BUCKETS, n_lanes), dtype=np.int64),
-            counted=np.zeros(2, dtype=COUNTED),
-            filled=np.zeros((2, N_BUCKETS + 1, n_lanes), dtype=np.int64),
-            lasts=np.zeros((2, N_BUCKETS + 1), dtype=np.int64),
-            scratch=np.zeros((N_BUCKETS, n_lanes), dtype=np.int64),
-            ranks=np.zeros(N_BUCKETS, dtype=np.int64),
-            owners=np.empty(n_sparse, dtype=np.int32),
+            knots=knots,
+            kept=np.zeros(n_lanes + 1, dtype=np.int64),
+            total=np.zeros(n_lanes, dtype=np.int64),
+            cells=np.empty((n_pairs, n_rows, 2), dtype=np.int64),
+            queue=np.zeros((2, len(table.columns) + WIDTH), dtype=np.int64),
+            panels=np.empty((2, n_rows + 1, WIDTH), dtype=np.uint16),
+            numbers=aligned_zeros((2, BLOCK + 4, WIDTH), np.uint16),
+            cuts=np.zeros(WIDTH, dtype=np.int32),
+            buckets=aligned_zeros((n_pairs, N_BUCKETS, WIDTH, 2), np.int64),
+            gains=np.zeros(WIDTH),
+            lasts=np.zeros(WIDTH, dtype=np.int64),
+            filled=aligned_zeros((2, N_BUCKETS, n_lanes), np.int64),
+            listed=np.zeros((WIDTH + 1, N_BUCKETS + 1), dtype=np.int64),
+            marks=np.empty(n_sparse, dtype=np.int64),
             entries=np.empty(n_sparse + 1, dtype=np.uint32),
-            entry_cells=np.empty((n_sparse + 1, n_lanes), dtype=np.int64),
-            scattered=np.empty(n_sparse, dtype=table.codes.dtype),
+            entry_cells=np.empty((n_pairs, n_sparse + 1, 2), dtype=np.int64),
         )
 
     def _grow(self, rows: Rows) -> None:
-        arguments, resume = (self.table, rows, self.growth, self.direct), False
-        grow = compiled_for(
-            (self.table.codes.dtype, self.direct.one_output), grow_directly, *arguments, resume
-        )
+        arguments, resume = (self.table, self.source, rows, self.growth, self.direct), False
+        grow = compiled_for(self.direct.one_output, grow_directly, *arguments, resume)
         while not grow(*arguments, resume):
             resume = True
             check_cancelled()
@@ -141,19 +157,21 @@ class TeamGrower(Grower):
         self.layout, self.exchange = layout, exchange
         self.team = Team(
             board=new_board(max(n_shards, n_groups)),
-            histograms=np.empty((len(self.growth.nodes), n_cells, 2), dtype=np.int64),
-            shard_histograms=np.empty((n_shards, n_cells, 2), dtype=np.int64),
+            histograms=aligned_zeros((len(self.growth.nodes), n_cells, 2), np.int64),
+            shard_histograms=aligned_zeros((n_shards, n_cells, 2), np.int64),
             shard_totals=np.zeros((n_shards, 2), dtype=np.int64),
             shard_magnitudes=np.zeros((n_shards, 2)),
-            wanted=np.zeros((2, len(table.first_column) - 1), dtype=bool),
+            wanted=aligned_zeros((2, len(table.first_column) - 1), bool),
             scattered=np.empty(n_rows, dtype=np.uint8),
             set_cells=np.empty((n_groups, 2, 64, 2), dtype=np.int64),
             set_codes=np.empty((n_groups, 2, 64), dtype=np.int64),
+            block_cells=aligned_zeros((n_shards, BLOCK_ROWS, 2), np.int64),
+            block_codes=aligned_zeros((n_shards, BLOCK_STRIPS, BLOCK_CODES), np.uint8),
             exchange=0,
         )
         self._alone, self._counts = contextlib.nullcontext(self.team), np.empty(n_rows, dtype=np.int32)
         self._helpers: list[Any] = []
-        self._buffers: list[tuple[int, int]] = []
+        self._places = np.zeros(len(Rows._fields), dtype=np.uint64)
 
     def _grow(self, rows: Rows) -> None:
         board = self.team.board
@@ -180,17 +198,17 @@ class TeamGrower(Grower):
         serve it too if its rows are in the same buffers, as they are in boosting."""
         n_helpers = min(len(self.team.shard_totals), n_threads()) - 1
         if n_helpers:
-            buffers = [(array.ctypes.data, array.size) for array in rows]
-            if buffers != self._buffers or any(helper.done() for helper in self._helpers):
+            has_moved = compiled_for(None, have_moved, rows, self._places)(rows, self._places)
+            if has_moved or not self._helpers or any(helper.done() for helper in self._helpers):
                 self._dismiss_helpers()
-                session, self._buffers = int(self.team.board[SESSION]), buffers
+                session = int(self.team.board[SESSION])
                 self._helpers = [
                     background(grow, *arguments, False, 1 + i, session) for i in range(n_helpers)
                 ]
 
     def _dismiss_helpers(self) -> None:
         self.team.board[SESSION] += 1
-        self._buffers = []
+        self._helpers = []
 
     @contextlib.contextmanager
     def _exchanging(self) -> Iterator[Any]:

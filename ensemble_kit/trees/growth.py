@@ -22,35 +22,40 @@ def scramble(number: int) -> int:
 
 
 @inline
-def draw(progress: Any, limit: int) -> int:
-    """The tree's next random integer below `limit`, which is at most 2**32."""
-    progress.random += 1
-    return ((scramble(progress.random) >> 32) * limit) >> 31
+def _below(limit: int, bits: int) -> int:
+    return ((bits & 0x7FFFFFFF) * limit) >> 31
 
 
 @inline
-def _swap(growth: Any, position: int) -> None:
-    features, here, there = growth.features, unsigned(position), unsigned(growth.swaps[unsigned(position)])
-    features[here], features[there] = features[there], features[here]
-
-
-@inline
-def draw_feature(growth: Any, n_drawn: int) -> int:
-    """One more feature, without replacement: a step of a Fisher-Yates shuffle."""
-    progress = growth.progress[0]
-    growth.swaps[unsigned(n_drawn)] = n_drawn + draw(progress, progress.n_features - n_drawn)
-    _swap(growth, n_drawn)
-    progress.n_drawn = n_drawn + 1
-    return growth.features[unsigned(n_drawn)]
+def _shuffle_features(growth: Any) -> None:
+    """Put the tree's features in a random order, and find the first prime that is no less than their number."""
+    progress, features = growth.progress[0], growth.features
+    for last in range(progress.n_features - 1, 0, -1):
+        other = _below(last + 1, scramble(~progress.seed - (last << 32)))
+        features[last], features[other] = features[other], features[last]
+    prime, divisor = max(progress.n_features, 2), 2
+    while divisor * divisor <= prime:
+        prime, divisor = (prime, divisor + 1) if prime % divisor else (prime + 1, 2)
+    progress.prime = prime
 
 
 @inline
 def start_drawing(growth: Any, slot: int) -> None:
-    """Undo the last node's draws, so that a node's do not depend on the order in which nodes are searched."""
+    """A node goes round the tree's shuffled features from a random place, in strides of a random length. As
+    the round is of prime length, each comes up once. Any order is as likely as another, for far less than a
+    shuffle of the node's own would cost."""
+    progress, seed = growth.progress[0], growth.nodes[slot].seed
+    progress.place, progress.stride = _below(progress.prime, seed), 1 + _below(progress.prime - 1, seed >> 31)
+
+
+@inline
+def next_feature(growth: Any) -> int:
     progress = growth.progress[0]
-    for position in range(progress.n_drawn - 1, -1, -1):
-        _swap(growth, opaque(position))
-    progress.n_drawn, progress.random = 0, growth.nodes[slot].seed
+    while True:
+        place = progress.place + progress.stride
+        progress.place = place - (progress.prime & -opaque(place >= progress.prime))
+        if progress.place < progress.n_features:
+            return growth.features[unsigned(progress.place)]
 
 
 @inner
@@ -70,6 +75,7 @@ def plant(growth: Any, weight: float, target: float) -> None:
         growth.free[position] = progress.n_free - position
     growth.status[0, :] = USABLE
     growth.groups[0, :] = True
+    _shuffle_features(growth)
 
 
 @inline
@@ -97,20 +103,18 @@ def _precedes(nodes: Any, slot: int, other: int) -> bool:
 
 @inline
 def push(growth: Any, slot: int) -> None:
-    """Queue a node that has a split: by its gain, or else so that the smallest node comes first.
+    """Queue a node that has a split: by its gain, or else on a stack.
 
-    Then no more than log2(n) nodes are ever open, however deep the tree.
+    If the smaller child is pushed last, no more than log2(n) nodes are ever open, however deep the tree.
     """
     rules, progress, node, heap = growth.rules[0], growth.progress[0], growth.nodes[slot], growth.heap
-    if rules.best_first:
-        node.priority = key_of(_root_gain(progress, node, growth.choices[slot].gain))
-    else:
-        node.priority = (node.depth << 32) - (growth.totals[slot, 0] & rules.count_mask)
     place = progress.n_open
     progress.n_open += 1
-    while place and _precedes(growth.nodes, slot, heap[(place - 1) // 2]):
-        heap[place] = heap[(place - 1) // 2]
-        place = (place - 1) // 2
+    if rules.best_first:
+        node.priority = key_of(_root_gain(progress, node, growth.choices[slot].gain))
+        while place and _precedes(growth.nodes, slot, heap[(place - 1) // 2]):
+            heap[place] = heap[(place - 1) // 2]
+            place = (place - 1) // 2
     heap[place] = slot
 
 
@@ -119,6 +123,8 @@ def pop(growth: Any) -> int:
     progress, heap = growth.progress[0], growth.heap
     progress.n_open -= 1
     first, last, place = heap[0], heap[progress.n_open], 0
+    if not growth.rules[0].best_first:
+        return last
     while 2 * place + 1 < progress.n_open:
         child = 2 * place + 1
         child += child + 1 < progress.n_open and _precedes(growth.nodes, heap[child + 1], heap[child])
@@ -134,7 +140,7 @@ def add_leaf(growth: Any, slot: int) -> int:
     """Close a node and free its slot. Returns the leaf's number, for the caller to give it a value."""
     progress, node = growth.progress[0], growth.nodes[slot]
     leaf = progress.n_leaves
-    growth.leaf_nodes[leaf] = node.id
+    growth.leaves[node.id] = leaf
     growth.leaf_weights[leaf] = growth.totals[slot, 0] / node.weight_unit
     for shard in range(growth.spans.shape[1]):
         for end in range(2):
@@ -145,6 +151,14 @@ def add_leaf(growth: Any, slot: int) -> int:
 
 
 @inline
+def list_leaves(growth: Any) -> None:
+    n_listed = 0
+    for leaf in growth.leaves[: 2 * growth.progress[0].n_splits + 1]:
+        growth.leaves[unsigned(n_listed)] = leaf
+        n_listed += opaque(leaf >= 0)
+
+
+@inline
 def add_split(table: Any, growth: Any, slot: int) -> int:
     """Record a node's choice and make its children. The larger takes its slot; the smaller's is returned.
 
@@ -152,6 +166,7 @@ def add_split(table: Any, growth: Any, slot: int) -> int:
     """
     rules, progress, choice = growth.rules[0], growth.progress[0], growth.choices[slot]
     split = growth.splits[progress.n_splits]
+    growth.leaves[growth.nodes[slot].id] = -1
     split.node, split.column = growth.nodes[slot].id, choice.column
     split.threshold, split.missing_right = choice.threshold, choice.missing_right != 0
     split.gain = _root_gain(progress, growth.nodes[slot], choice.gain)

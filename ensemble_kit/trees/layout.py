@@ -10,9 +10,10 @@ from numpy import uint64 as unsigned
 from ensemble_kit.data.binning import DENSE, SPARSE
 from ensemble_kit.machine.compiling import kernel
 from ensemble_kit.parallel import blocks, each
+from ensemble_kit.trees.panel import transpose
 from ensemble_kit.trees.records import Table
 
-COLUMNS_PER_PASS = 48  # Their bins then fit in the second-level cache.
+_BYTES_PER_GROUP = 56
 _ROWS_PER_COMBINATION = 32  # With fewer, spreading a bundle's sums over its columns costs more than it saves.
 _LEAST_LISTED = 12  # A list costs each row as much as about this many bytes do.
 
@@ -35,8 +36,8 @@ class Layout(NamedTuple):
 
     places: Any  #: PLACE, and one more that starts where the histogram ends
     groups: Any  #: GROUP
-    row_bytes: Any  #: (n, n_bytes)
-    byte_cells: Any  #: (n_bytes,) the cell of each byte's code 0
+    row_bytes: Any  #: (n + 1, n_bytes): loads of eight may pass the last row
+    byte_cells: Any  #: (n_bytes + 8,) the cell of each byte's code 0
     spreads: Any  #: (n_pairs, 2) a combination's cell, and a bin's cell to add it to
     first_spread: Any  #: (n_bytes + 1,)
     list_starts: Any  #: (n_lists, n + 1) where each row's entries start
@@ -88,7 +89,7 @@ def lay_out(table: Table, statistics: np.ndarray, n_threads: int, may_bundle: bo
 
     # A byte costs its counting, which is the same for all, and the search of its bins.
     costs = 256 + np.diff(places["start"][first_place])
-    n_groups = n_threads * -(-len(found) // (n_threads * COLUMNS_PER_PASS))
+    n_groups = n_threads * -(-len(found) // (n_threads * _BYTES_PER_GROUP))
     groups = [(a, b, first_place[a], first_place[b], -1) for a, b in _even_spans(costs, n_groups)]
     n_entries = columns["n_unusual"][listed]
     lists = _even_spans(n_entries, int(np.clip(n_entries.sum() // (4 * n_rows), 1, 4 * n_threads)))
@@ -99,8 +100,8 @@ def lay_out(table: Table, statistics: np.ndarray, n_threads: int, may_bundle: bo
     layout = Layout(
         places=places,
         groups=np.array(groups, dtype=GROUP),
-        row_bytes=np.empty((n_rows, len(found)), dtype=np.uint8),
-        byte_cells=places["start"][first_place[:-1]],
+        row_bytes=np.zeros((n_rows + 1, len(found)), dtype=np.uint8),
+        byte_cells=np.append(places["start"][first_place[:-1]], [0] * 8),
         spreads=np.concatenate([np.empty((0, 2), dtype=np.int64), *spreads]),
         first_spread=np.cumsum([0, *map(len, spreads)]),
         list_starts=np.zeros((len(lists), n_rows + 1), dtype=np.int64),
@@ -110,7 +111,7 @@ def lay_out(table: Table, statistics: np.ndarray, n_threads: int, may_bundle: bo
     def fill_bytes(rows: slice) -> None:
         for first in range(0, len(found), 64):
             some = np.array([byte.codes[rows] for byte in found[first : first + 64]])
-            _transpose_bytes(some, layout.row_bytes[rows], first)
+            transpose(some, 0, layout.row_bytes[rows], first)
 
     def fill_list(number: int) -> None:
         first, last = lists[number]
@@ -170,16 +171,6 @@ def _even_spans(costs: np.ndarray, n_spans: int) -> list[tuple[int, int]]:
     middles = np.cumsum(costs) - costs / 2
     edges = np.searchsorted(middles, np.arange(n_spans) * costs.sum() / n_spans)
     return list(itertools.pairwise(sorted({*edges.tolist(), len(costs)})))
-
-
-@kernel
-def _transpose_bytes(by_column: Any, by_row: Any, first: int) -> None:
-    for start in range(0, len(by_row), 128):
-        some_rows = by_row[start : start + 128]
-        for position in range(len(by_column)):
-            codes = by_column[position, start:]
-            for row in range(len(some_rows)):
-                some_rows[row, unsigned(first + position)] = codes[row]
 
 
 @kernel

@@ -5,6 +5,7 @@ from typing import Any
 
 from ensemble_kit.machine.compiling import kernel
 from ensemble_kit.trees.cells import count_of
+from ensemble_kit.trees.growth import scramble
 
 
 @kernel
@@ -51,15 +52,13 @@ def largest_count(weights: Any) -> float:
 
 
 @kernel
-def pick_rows(rows: Any, order: Any, leaf_spans: Any, shares: Any, picked: Any) -> None:
-    """For each leaf, the drawn row that brings the running weight past the leaf's entry in `shares`."""
+def pick_rows(rows: Any, order: Any, leaf_spans: Any, seed: int, picked: Any) -> None:
+    """A drawn row of each leaf, by weight: each in turn takes over with its share of the weight so far."""
     for leaf in range(len(picked)):
-        remaining = 0.0
-        for is_picking in range(2):
-            for part in range(0, leaf_spans.shape[1], 2):
-                for row in order[leaf_spans[leaf, part, 0] : leaf_spans[leaf, part, 1]]:
-                    if is_picking and remaining >= 0:
-                        picked[leaf] = row
-                    remaining += (
-                        count_of(rows, row) * rows.weights[row] * (-1 if is_picking else shares[leaf])
-                    )
+        total = 0.0
+        for part in range(0, leaf_spans.shape[1], 2):
+            for row in order[leaf_spans[leaf, part, 0] : leaf_spans[leaf, part, 1]]:
+                weight = count_of(rows, row) * rows.weights[row]
+                total += weight
+                if scramble((seed << 30) + row) / 2.0**63 * total <= weight:
+                    picked[leaf] = row

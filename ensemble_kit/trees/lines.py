@@ -9,7 +9,11 @@ from ensemble_kit.data.dataset import Data
 from ensemble_kit.data.encoding import Encoding
 from ensemble_kit.machine.compiling import inline, kernel
 from ensemble_kit.machine.instructions import reinterpret
+from ensemble_kit.machine.memory import aligned_zeros
+from ensemble_kit.machine.vectors import load, store
 
+TILE = 8
+_READ_ROWS = 2048
 _SIGN = -(2**63)
 
 #: A line that is looked up from the line of its feature's categories, in `lookups[:, start:stop]`.
@@ -40,21 +44,26 @@ class Lines:
         self.plan["stop"] = np.cumsum([len(table) for table in tables[0]])
         self.plan["start"][1:], self.plan["is_set"] = self.plan["stop"][:-1], first.is_set[looked_up]
 
-    def new_block(self, n_rows: int) -> np.ndarray:
-        # The padding keeps the lines from all falling into the same cache sets.
-        return np.empty((max(self.n_lines, 1), n_rows + 8 * (n_rows > 8)))
+    def new_tiles(self, n_rows: int) -> np.ndarray:
+        """Room for keys: a cache line for each line of each `TILE` rows."""
+        return aligned_zeros((-(-n_rows // TILE), self.n_lines, TILE), np.int64)
 
-    def read_keys(self, data: Data, rows: slice, block: np.ndarray) -> None:
-        """Fill a block from a dense table, with numbers as `key_of` gives them."""
-        data.read_block(self.features, rows, block)
-        _to_keys(block, self.n_numeric, rows.stop - rows.start)
+    def read_tiles(self, data: Data, rows: slice, tiles: np.ndarray) -> bool:
+        """Fill tiles from a dense table, and say whether a number is missing."""
+        has_missing, size = False, min(rows.stop - rows.start, _READ_ROWS)
+        block = np.zeros((len(self.features), size + TILE))
+        for start in range(rows.start, rows.stop, size):
+            stop, first = min(start + size, rows.stop), (start - rows.start) // TILE
+            data.read_block(self.features, slice(start, stop), block)
+            has_missing |= _to_tiles(block, self.n_numeric, tiles[first : first - (start - stop) // TILE])
+        return has_missing
 
-    def new_sparse_block(self, data: Data, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
-        """A block of zeros, and the line of each feature or -1."""
-        block, line_of_feature = np.zeros_like(self.new_block(n_rows)), np.full(len(data.schema), -1)
-        block[: self.n_numeric] = -0.0  # Its bits are the key of 0.
+    def new_sparse_tiles(self, data: Data, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+        """Tiles for rows of zeros, and the line of each feature or -1."""
+        tiles, line_of_feature = self.new_tiles(n_rows), np.full(len(data.schema), -1)
+        tiles[:, : self.n_numeric] = _SIGN  # The key of 0.
         line_of_feature[self.features] = np.arange(len(self.features))
-        return block, line_of_feature
+        return tiles, line_of_feature
 
 
 @inline
@@ -65,22 +74,31 @@ def key_of(value: float) -> int:
 
 
 @kernel
-def _to_keys(block: Any, n_lines: int, n_rows: int) -> None:
-    for line in block[:n_lines]:
-        for row in range(n_rows):
-            line[row] = reinterpret(key_of(line[row]))
+def _to_tiles(block: Any, n_numeric: int, tiles: Any) -> bool:
+    """Numbers become keys. The positions of categories keep their bits."""
+    has_missing = False
+    for line in range(len(block)):
+        values = block[line, : TILE * len(tiles)]
+        for row in range(len(values) * (line < n_numeric)):
+            has_missing |= values[row] != values[row]
+            values[row] = reinterpret(key_of(values[row]))
+        for number in range(len(tiles)):
+            store(tiles[number], TILE * line, reinterpret(load(values, TILE * number, TILE)))
+    return has_missing
 
 
 @kernel
 def write_entries(
-    starts: Any, features: Any, values: Any, line_of_feature: Any, n_numeric: int, erase: bool, block: Any
+    starts: Any, features: Any, values: Any, line_of_feature: Any, n_numeric: int, erase: bool, tiles: Any
 ) -> None:
-    """Put some rows of a CSR matrix into a block of zeros, or take them out again."""
+    """Put some rows of a CSR matrix into tiles of zeros, or take them out again."""
     for row in range(len(starts) - 1):
         for entry in range(starts[row], starts[row + 1]):
             line, value = line_of_feature[features[entry]], 0.0 if erase else float(values[entry])
             if line >= 0:
-                block[line, row] = reinterpret(key_of(value)) if line < n_numeric else value
+                tiles[row // TILE, line, row % TILE] = (
+                    key_of(value) if line < n_numeric else reinterpret(value)
+                )
 
 
 @inline

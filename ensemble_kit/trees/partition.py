@@ -2,32 +2,50 @@
 
 from typing import Any
 
+import numpy as np
 from numpy import uint64 as unsigned
 
 from ensemble_kit.machine.compiling import inline
-from ensemble_kit.machine.instructions import opaque
+from ensemble_kit.machine.instructions import bit_count, opaque
+from ensemble_kit.machine.vectors import bits_of, convert, load, pick, rearrange, store
+
+#: For each mask of eight lanes, the lanes that are not in it and then those that are.
+_UNSET_FIRST = np.argsort(np.arange(256)[:, None] >> np.arange(8) & 1, kind="stable").astype(np.int32)
 
 
 @inline
-def partition(
-    codes: Any, is_set: int, choice: Any, order: Any, spare: Any, finds_gap: bool
-) -> tuple[int, int, int]:
+def _goes_right(code: Any, is_set: int, cut: int, missing_right: int) -> int:
+    """A bit for each code."""
+    if is_set:
+        return bits_of((cut >> code) & 1 != 0)
+    # Subtracting 1 wraps the missing code, 0, round to the top.
+    return bits_of((code - missing_right) & 0x1FFFF > cut - missing_right)
+
+
+@inline
+def partition(codes: Any, step: int, is_set: int, choice: Any, order: Any, spare: Any) -> int:
     """Move the rows that go left to the front of `order`, keeping both sides sorted, and count them.
 
-    With `finds_gap`, also return the codes nearest to the cut on its left and right. Each row is written
-    to both sides and only one position advances, so there is no branch to mispredict.
+    The code of `order[i]` is `codes[i * step]` or, if `step` is 0, `codes[order[i]]`. Each row is written to
+    both sides and only one position advances, so there is no branch to mispredict.
     """
-    n_right, cut, shift = 0, choice.cut, choice.missing_right
-    below = above = unsigned(1 << 16)
-    for i in range(len(order)):
-        row = order[i]
-        code = int(codes[row])
+    n_right, cut, missing_right, n_whole = 0, choice.cut, choice.missing_right, len(order) & ~7
+    steps = load(_UNSET_FIRST, 0, 8) * step
+    for i in range(0, n_whole, 8):
+        rows = load(order, i, 8)
+        some = pick(codes, i * step, steps) if step else pick(codes, 0, rows)
+        right = _goes_right(convert(some, np.int32), is_set, cut, missing_right)
+        store(order, i - n_right, rearrange(rows, load(_UNSET_FIRST, 8 * right, 8)))
+        store(spare, n_right, rearrange(rows, load(_UNSET_FIRST, 8 * (255 - right), 8)))
+        n_right += bit_count(right)
+    for i in range(n_whole, len(order)):
+        row = order[unsigned(i)]
+        code = np.int64(codes[unsigned(i * step if step else row)])
         order[unsigned(i - n_right)] = spare[unsigned(n_right)] = row
-        # Subtracting 1 wraps the missing code, 0, round to the top.
-        n_right += (cut >> code) & 1 if is_set else int(unsigned(code - shift) > unsigned(cut - shift))
-        if finds_gap:  # The distance to a code on the other side wraps round too.
-            below, above = min(below, unsigned(cut - opaque(code))), min(above, unsigned(code - cut - 1))
-    right = order[len(order) - n_right :]
-    for i in range(n_right):
-        right[i] = spare[i]
-    return len(order) - n_right, cut - opaque(below), cut + 1 + opaque(above)
+        n_right += opaque(_goes_right(code, is_set, cut, missing_right))
+    n_left = len(order) - n_right
+    for i in range(0, n_right - 7, 8):
+        store(order, n_left + i, load(spare, i, 8))
+    for i in range(n_right & ~7, n_right):
+        order[unsigned(n_left + i)] = opaque(spare[unsigned(i)])
+    return n_left

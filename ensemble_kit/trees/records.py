@@ -17,15 +17,16 @@ def _record(integers: str, floats: str = "") -> np.dtype:
 
 #: The tree's settings, in the user's units. `count_mask` picks the row count out of lane 0.
 #: `is_plain` says that no penalty or constraint, other than on rows, bears on a split.
+#: `skips_classes` says that, besides, the outputs are shares of several classes.
 RULES = _record(
     "n_outputs max_depth max_leaves min_leaf min_split max_features best_first random_cuts needs_gain"
-    " count_mask is_gradient is_plain",
+    " count_mask is_gradient is_plain skips_classes",
     "min_weight_fraction l1 l2 min_gain max_step",
 )
 
 #: What changes as the tree grows. `target_unit` and `weight_unit` are the root's.
 PROGRESS = _record(
-    "n_splits n_leaves n_open n_free n_features n_drawn seed random", "target_unit weight_unit"
+    "n_splits n_leaves n_open n_free n_features seed prime place stride first_mark", "target_unit weight_unit"
 )
 
 #: A node that may yet be split. Its floats are in cell units: the user's, times `weight_unit` for weights
@@ -76,7 +77,7 @@ class Growth(NamedTuple):
     progress: Any
     nodes: Any  #: (n_slots,) NODE
     totals: Any  #: (n_slots, n_lanes)
-    spans: Any  #: (n_slots, n_shards, 2) where in `order` the node's rows are
+    spans: Any  #: (n_slots, n_shards, 4) where in `order` the node's rows start and stop; then padding
     status: Any  #: (n_slots, n_features) USABLE, CONSTANT or FORBIDDEN
     groups: Any  #: (n_slots, n_groups) which interaction groups the path still fits in
     choices: Any  #: (n_slots + spare,) CHOICE
@@ -84,12 +85,13 @@ class Growth(NamedTuple):
     heap: Any  #: the open slots
     free: Any  #: the unused slots
     features: Any  #: the features that this tree may use
-    swaps: Any  #: where each drawn feature came from
     cells: Any  #: (n, n_lanes) one for each row
     order: Any  #: (n,) row numbers, grouped by node
     spare_order: Any
     splits: Any  #: SPLIT
-    leaf_nodes: Any
+    leaves: (
+        Any  #: (n_nodes,) each node's leaf number, or -1; in the end, just those numbers, by ascending node
+    )
     leaf_spans: Any  #: (max_leaves, n_shards, 2)
     leaf_values: Any  #: (max_leaves, k)
     leaf_weights: Any

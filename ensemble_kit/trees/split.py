@@ -3,12 +3,14 @@
 import math
 from typing import Any
 
+import numpy as np
 from numpy import uint64 as unsigned
 
 from ensemble_kit.machine.compiling import inline, inner
 from ensemble_kit.machine.instructions import opaque, reinterpret
-from ensemble_kit.machine.vectors import lane_of, make_pair, running_sums
+from ensemble_kit.machine.vectors import bits_of, convert, join, lane_of, load, rearrange
 
+NEAR_TIE = 1e-9  # A gain must be this much higher than another to beat it.
 _IGNORED_BITS = 26  # Gains that agree to about 1e-8 tie, whatever unit they are in.
 _HALF_KEY = 0x2345678  # Keeps round gains away from the steps between keys.
 _ROUNDING = 1 << 14  # A sum that should be 0 may be this far off, or as far as it has rows.
@@ -17,6 +19,11 @@ _ROUNDING = 1 << 14  # A sum that should be 0 may be this far off, or as far as 
 @inline
 def key_of(gain: float) -> int:
     return (reinterpret(gain) + _HALF_KEY) >> _IGNORED_BITS
+
+
+@inline
+def rounding_of(rules: Any, total: Any) -> float:
+    return float(max(total[0] & rules.count_mask, _ROUNDING))
 
 
 @inline
@@ -64,7 +71,7 @@ def _gain(rules: Any, node: Any, total: Any, left: Any, direction: int, common_g
     if min(left[0], right_weight) < node.min_weight:
         return -1.0
     a, b = left[0] + node.l2, right_weight + node.l2
-    rounding = (a + b) * max(total[0] & rules.count_mask, _ROUNDING)
+    rounding = (a + b) * rounding_of(rules, total)
     separation = shortfall = 0.0
     for lane in range(1, len(total)):
         on_left, on_right = float(left[lane]), float(total[lane] - left[lane])
@@ -83,9 +90,21 @@ def _gain(rules: Any, node: Any, total: Any, left: Any, direction: int, common_g
 
 
 @inline
-def _could_gain(weight: Any, target: Any, mean: float, whole: float, bar: float) -> bool:
+def _could_gain(weight: Any, target: Any, mean: float, whole: float, bar: float) -> Any:
     excess = target - mean * weight
     return excess * excess >= bar * weight * (whole - weight)
+
+
+@inline
+def _running_sums(cells: Any, position: int, start: Any) -> tuple[Any, Any, Any]:
+    """Add four cells of one output to `start` in turn. Returns the weights, the targets and the last sums."""
+    first = start + load(cells, 2 * position, 2)
+    second = first + load(cells, 2 * position + 2, 2)
+    third = second + load(cells, 2 * position + 4, 2)
+    fourth = third + load(cells, 2 * position + 6, 2)
+    sums = join(join(first, third), join(second, fourth))
+    weights, targets = rearrange(sums, (0, 4, 2, 6)), rearrange(sums, (1, 5, 3, 7))
+    return convert(weights, np.float64), convert(targets, np.float64), fourth
 
 
 @inline
@@ -99,10 +118,10 @@ def _next_promising(
     whole, weight = total[0] + 2 * l2, left[0]
     bar /= whole
     if len(total) == 2:
-        sums, mean = make_pair(weight, left[1]), total[1] / whole
+        sums, mean = join(weight, left[1]), total[1] / whole
         while position + 4 <= stop:
-            weights, targets, later_sums = running_sums(cells, 2 * position, sums)
-            if _could_gain(weights + l2, targets, mean, whole, bar):
+            weights, targets, later_sums = _running_sums(cells, position, sums)
+            if bits_of(_could_gain(weights + l2, targets, mean, whole, bar)):
                 break
             sums, position = later_sums, position + 4
         weight, target = lane_of(sums, 0), lane_of(sums, 1)
@@ -144,6 +163,13 @@ def reset_choice(rules: Any, node: Any, choice: Any) -> None:
 
 
 @inline
+def take_cut(choice: Any, gain: float, has_missing: int, missing_left: int, left: int, whole: int) -> None:
+    """If the node has no missing values, any that come later will follow the greater weight."""
+    choice.key, choice.gain = key_of(gain), gain
+    choice.missing_right = not missing_left if has_missing else whole - left > left
+
+
+@inline
 def best_cut(
     rules: Any, node: Any, total: Any, cells: Any, direction: int, choice: Any, best_left: Any, left: Any
 ) -> int:
@@ -176,34 +202,10 @@ def best_cut(
                 break
             gain = _gain(rules, node, total, left, direction, common_gain)
             if gain >= 0 and key_of(gain) > choice.key and cells[unsigned(position), 0] != 0:
-                found, choice.key, choice.gain = position, key_of(gain), gain
-                choice.missing_right = not missing_left if has_missing else total[0] - left[0] > left[0]
+                found = position
+                take_cut(choice, gain, has_missing, missing_left, left[0], total[0])
                 copy_cell(left, best_left)
     return found
-
-
-@inline
-def plain_gain(rules: Any, total: Any, cells: Any, left: Any) -> float:
-    """The gain that `best_cut` would find without penalties or constraints, or -1. It has no branch."""
-    best, count = -1.0, total[0] & rules.count_mask
-    inverse, rounding, has_missing = 1 / total[0], max(count, _ROUNDING), cells[0, 0] != 0
-    for missing_left in range(1 + has_missing):
-        weight, target = cells[0, 0] * missing_left, cells[0, 1] * missing_left
-        for lane in range(2, len(total)):
-            left[unsigned(lane)] = cells[0, unsigned(lane)] * missing_left
-        for position in range(1, len(cells) - (missing_left or not has_missing)):
-            cell = cells[unsigned(opaque(position))]
-            weight, target = weight + cell[0], target + cell[1]
-            a, b = float(weight), float(total[0] - weight)
-            squares = max(abs(target * b - (total[1] - target) * a) * inverse - rounding, 0.0) ** 2
-            for lane in range(2, len(total)):
-                left[unsigned(lane)] += cell[unsigned(lane)]
-                squares += (left[unsigned(lane)] - a * inverse * total[unsigned(lane)]) ** 2
-            gain, n_left = squares * total[0] / (a * b), weight & rules.count_mask
-            if rules.min_leaf > 1 and min(n_left, count - n_left) < rules.min_leaf:
-                gain = -1.0
-            best = gain if gain > best else best
-    return best
 
 
 @inner

@@ -3,11 +3,11 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy import uint8, uint32
 from numpy import uint64 as unsigned
 
 from ensemble_kit.data.binning import count_below
 from ensemble_kit.machine.compiling import inline, kernel
+from ensemble_kit.machine.vectors import convert, load, store, where
 from ensemble_kit.trees.lines import Lines, look_up
 
 SWEEP_ROWS = 512
@@ -54,25 +54,28 @@ def plan_sweep(splits_by_tree: list[Any], is_set: np.ndarray, lines: Lines) -> S
 
 @inline
 def _sweep_split(split: Any, left: int, codes: Any, at: Any) -> None:
-    node, first = split.node, uint8(left)
+    node, cut, shift = split.node, split.cut, split.missing_right
     if split.is_set:
-        bits = split.cut
-        for row in range(SWEEP_ROWS):
-            child = uint8(first + (uint32(bits >> uint32(codes[row] & 31)) & 1))
-            at[row] = child if at[row] == node else at[row]
+        for row in range(0, SWEEP_ROWS, 32):
+            right = convert(cut >> convert(load(codes, row, 32), np.uint32) & 1, np.uint8)
+            store(at, row, where(load(at, row, 32) == node, left + right, load(at, row, 32)))
     else:
-        shift, cut = split.missing_right, uint8(split.cut - split.missing_right)
-        for row in range(SWEEP_ROWS):
-            child = uint8(first + (uint8(codes[row] - shift) > cut))  # The missing code, 0, wraps to the top.
-            at[row] = child if at[row] == node else at[row]
+        for row in range(0, SWEEP_ROWS, 32):  # The missing code, 0, wraps to the top.
+            right = convert(load(codes, row, 32) - shift > cut - shift, np.uint8)
+            store(at, row, where(load(at, row, 32) == node, left + right, load(at, row, 32)))
 
 
 @inline
-def _encode(layout: Any, plan: Any, lookups: Any, block: Any, start: int, stop: int, codes: Any) -> None:
+def _encode(
+    layout: Any, plan: Any, lookups: Any, block: Any, start: int, stop: int, rungs: Any, codes: Any
+) -> None:
     for line in range(len(layout.first_threshold) - 1):
         numbers, found = block[line, start:stop], codes[line]
         count_below(
-            layout.thresholds[layout.first_threshold[line] : layout.first_threshold[line + 1]], numbers, found
+            layout.thresholds[layout.first_threshold[line] : layout.first_threshold[line + 1]],
+            numbers,
+            rungs,
+            found,
         )
         for row in range(len(numbers)):
             found[row] = (found[row] + 1) * (numbers[row] == numbers[row])
@@ -90,15 +93,16 @@ def sweep(
     plan: Any,
     lookups: Any,
     block: Any,
+    rungs: Any,
     codes: Any,
     sums: Any,
     out: Any,
 ) -> None:
-    """Write the sum of the trees for a block of floats to `out`. `codes` and `sums` are scratch space."""
+    """Write the sum of the trees for a block of floats to `out`. `rungs`, `codes` and `sums` are scratch space."""
     at = codes[len(codes) - 1]
     for start in range(0, len(out), SWEEP_ROWS):
         n_rows = min(SWEEP_ROWS, len(out) - start)
-        _encode(layout, plan, lookups, block, start, start + n_rows, codes)
+        _encode(layout, plan, lookups, block, start, start + n_rows, rungs, codes)
         sums[:] = 0
         for number in range(len(trees)):
             at[:] = 0

@@ -10,7 +10,7 @@ from typing import Any
 
 from ensemble_kit.data.binning import SPARSE
 from ensemble_kit.machine.compiling import inline, inner, kernel
-from ensemble_kit.machine.instructions import call_back
+from ensemble_kit.machine.instructions import call_back, prefetch
 from ensemble_kit.machine.team import (
     JOB,
     next_ticket,
@@ -22,7 +22,8 @@ from ensemble_kit.trees.growth import (
     add_leaf,
     add_split,
     can_split,
-    draw_feature,
+    list_leaves,
+    next_feature,
     plant,
     pop,
     push,
@@ -97,13 +98,17 @@ def grow_together(
                     return -1
                 steps = 0
             _run(table, layout, rows, growth, team, steps | SEARCH, len(layout.groups), slot, small)
-        for child, child_slot in enumerate((small, slot)):
+            for spare in range(spare_slot(growth, 0, 0), spare_slot(growth, len(layout.groups), 0), 8):
+                prefetch(growth.choices, spare)
+                prefetch(growth.lefts, 2 * spare)
+        for child, child_slot in ((1, slot), (0, small)):
             if child_slot >= 0:
                 if is_wanted and _choose(rows, growth, len(layout.groups), child, child_slot):
                     push(growth, child_slot)
                 else:
                     _close(rows, growth, child_slot)
     _run(table, layout, rows, growth, team, FILL, n_shards if len(rows.out) else 0, slot, small)
+    list_leaves(growth)
     return 1
 
 
@@ -148,11 +153,10 @@ def _draw_features(growth: Any, slot: int, wanted: Any) -> bool:
     if slot >= 0 and can_split(growth, slot):
         start_drawing(growth, slot)
         most = growth.rules[0].max_features
-        for n_drawn in range(progress.n_features):
+        for _ in range(progress.n_features):
             if n_wanted == most:
                 break
-            is_random = most < progress.n_features
-            feature = draw_feature(growth, n_drawn) if is_random else growth.features[n_drawn]
+            feature = next_feature(growth)
             wanted[feature] = growth.status[slot, feature] == USABLE
             n_wanted += wanted[feature]
     return n_wanted > 0
@@ -208,3 +212,20 @@ def _run(
     ticket = post(team.board, n_tasks)
     work_on_job(table, layout, rows, growth, team, ticket, 0)
     wait_until_finished(team.board, ticket)
+
+
+@kernel
+def have_moved(rows: Any, places: Any) -> bool:
+    """Whether the rows are in other memory than when `places` was last written, which this does."""
+    counts, out = rows.counts, rows.out
+    now = (
+        rows.targets.ctypes.data,
+        rows.weights.ctypes.data,
+        rows.statistics.ctypes.data,
+        rows.centre.ctypes.data,
+    )
+    has_moved = False
+    for i, place in enumerate((*now, counts.ctypes.data, out.ctypes.data)):
+        has_moved |= places[i] != place
+        places[i] = place
+    return has_moved

@@ -6,7 +6,7 @@ import numpy as np
 
 from ensemble_kit.data.binning import DENSE, SPARSE, threshold_between
 from ensemble_kit.machine.compiling import inline, inner, view
-from ensemble_kit.machine.instructions import assume, flatten
+from ensemble_kit.machine.instructions import assume, flatten, prefetch
 from ensemble_kit.machine.team import (
     JOB,
     claim,
@@ -40,19 +40,28 @@ class Team(NamedTuple):
     scattered: Any  #: (n,) a sparse column's codes, by row
     set_cells: Any  #: (n_groups, 2, 64, 2) where each group sorts categories
     set_codes: Any  #: (n_groups, 2, 64)
+    block_cells: Any  #: (n_shards, BLOCK_ROWS, 2) for each thread's `count_bytes`
+    block_codes: Any  #: (n_shards, BLOCK_STRIPS, BLOCK_CODES)
     exchange: int  #: the address of a function that adds up sums over machines and returns 0; or 0
 
 
 @inner
 def work_on_job(table: Any, layout: Any, rows: Any, growth: Any, team: Any, ticket: int, helper: int) -> None:
     n_tasks = n_tasks_of(ticket)
+    # What the leader has just written is far away. Asked for all at once, it takes one trip.
+    for slot in team.board[JOB + 1 : JOB + 3]:
+        prefetch(growth.choices, slot)
+        prefetch(growth.nodes, slot)
+        prefetch(growth.nodes, slot + 1)
+        prefetch(growth.totals, 2 * slot)
+    prefetch(team.wanted, 0)
     first = helper * n_tasks // len(team.shard_totals)  # A thread tries the same task first, for its cache.
     for turn in range(n_tasks):
         task = (first + turn) % n_tasks
         if claim(team.board, ticket, task):
             steps, slot, small = team.board[JOB], team.board[JOB + 1], team.board[JOB + 2]
             if steps & COLLECT:
-                _collect(layout, growth, team, task, small, steps & FROM_SHARDS)
+                _collect(layout, growth, team, helper, task, small, steps & FROM_SHARDS)
             if steps & SEARCH:
                 _search(table, layout, growth, team, task, slot, small)
             if steps < COLLECT:
@@ -65,19 +74,21 @@ def rows_of(growth: Any, slot: int, shard: int) -> Any:
     return growth.order[growth.spans[slot, shard, 0] : growth.spans[slot, shard, 1]]
 
 
-@inline
+@inner
 def _work_on_shard(
     table: Any, layout: Any, rows: Any, growth: Any, team: Any, shard: int, steps: int, slot: int, small: int
 ) -> None:
-    n_shards = len(team.shard_totals)
+    n_rows, n_shards = len(growth.order), len(team.shard_totals)
+    start, stop = n_rows * shard // n_shards, n_rows * (shard + 1) // n_shards
     if steps & MEASURE:
-        _list_rows(rows.counts, growth, shard, n_shards)
+        _list_rows(rows.counts, growth, shard, start, stop)
         team.shard_magnitudes[shard, 0], team.shard_magnitudes[shard, 1] = magnitudes(
-            rows, rows_of(growth, 0, 2 * shard)
+            rows, range(start, stop)
         )
     if steps & ROUND:
-        order = rows_of(growth, 0, 2 * shard)
-        fill_cells(rows, order, growth.nodes[0], growth.rules[0], growth.cells, team.shard_totals[shard])
+        fill_cells(
+            rows, range(start, stop), growth.nodes[0], growth.rules[0], growth.cells, team.shard_totals[shard]
+        )
     if steps & DIVIDE:
         choice = growth.choices[slot]
         column, codes = table.columns[choice.column], team.scattered
@@ -85,12 +96,21 @@ def _work_on_shard(
             codes = (table.codes if column.storage == DENSE else rows.statistics)[column.start]
         for part in (2 * shard, 2 * shard + 1):
             spare = growth.spare_order[growth.spans[slot, part, 0] :]
-            n_left = partition(codes, column.is_set, choice, rows_of(growth, slot, part), spare, False)[0]
+            n_left = partition(codes, 0, column.is_set, choice, rows_of(growth, slot, part), spare)
             share_span(growth, slot, small, part, n_left)
     if steps & COUNT:
         histogram, order = team.shard_histograms[shard], rows_of(growth, small, 2 * shard)
         histogram[:] = 0
-        count_bytes(layout, 0, layout.row_bytes.shape[1], order, growth.cells, histogram)
+        count_bytes(
+            layout,
+            0,
+            layout.row_bytes.shape[1],
+            order,
+            growth.cells,
+            team.block_cells[shard],
+            team.block_codes[shard],
+            histogram,
+        )
         for starts in layout.list_starts:
             count_list(starts, layout.list_cells, order, growth.cells, histogram)
     if steps & FILL:
@@ -98,10 +118,9 @@ def _work_on_shard(
 
 
 @inline
-def _list_rows(counts: Any, growth: Any, shard: int, n_shards: int) -> None:
+def _list_rows(counts: Any, growth: Any, shard: int, start: int, stop: int) -> None:
     """Put a shard's drawn rows in the root's span 2 * shard, and the others in the next."""
     order, spare = growth.order, growth.spare_order
-    start, stop = len(order) * shard // n_shards, len(order) * (shard + 1) // n_shards
     middle = stop
     if len(counts):
         middle = start
@@ -123,7 +142,9 @@ def _flat(histogram: Any, first_cell: int, last_cell: int) -> Any:
 
 
 @inline
-def _collect(layout: Any, growth: Any, team: Any, group: int, small: int, from_shards: int) -> None:
+def _collect(
+    layout: Any, growth: Any, team: Any, helper: int, group: int, small: int, from_shards: int
+) -> None:
     """Make one group's part of the smaller child's histogram."""
     part, histogram = layout.groups[group], team.histograms[small]
     start, stop = layout.places[part.first_place].start, layout.places[part.last_place].start
@@ -144,13 +165,23 @@ def _collect(layout: Any, growth: Any, team: Any, group: int, small: int, from_s
         for shard in range(len(team.shard_totals)):
             order = rows_of(growth, small, 2 * shard)
             if part.list < 0:
-                count_bytes(layout, part.first_byte, part.last_byte, order, growth.cells, histogram)
+                block_cells, block_codes = team.block_cells[helper], team.block_codes[helper]
+                count_bytes(
+                    layout,
+                    part.first_byte,
+                    part.last_byte,
+                    order,
+                    growth.cells,
+                    block_cells,
+                    block_codes,
+                    histogram,
+                )
             else:
                 count_list(layout.list_starts[part.list], layout.list_cells, order, growth.cells, histogram)
     spread_bundles(layout, part.first_byte, part.last_byte, histogram)
 
 
-@inline
+@inner
 def _search(table: Any, layout: Any, growth: Any, team: Any, group: int, slot: int, small: int) -> None:
     """Complete both children's histograms of one group, and find the best split of each in it."""
     assume((growth.totals.shape[1] == 2) & (growth.lefts.shape[1] == 2))
@@ -199,7 +230,7 @@ def _try_column(
     spare = spare_slot(growth, group, child)
     choice, key = growth.choices[spare], growth.choices[spare].key
     # Ties go by a seeded rank, so the result is the same however the columns are grouped.
-    tie = scramble(growth.progress[0].seed + (node.id << 32) + column.rank)
+    tie = scramble(node.seed + column.rank)
     choice.key -= choice.column >= 0 and tie > choice.tie
     codes = team.set_codes[group, 0]
     if column.is_set:
@@ -241,4 +272,4 @@ def _try_column(
 @inline
 def spare_slot(growth: Any, group: int, child: int) -> int:
     """Where a group keeps its best choice for a child. The gaps keep threads off each other's cache lines."""
-    return len(growth.nodes) + 8 * (2 * group + child + 1)
+    return (len(growth.nodes) & -8) + 8 * (2 * group + child + 1)

@@ -1,22 +1,24 @@
-"""Prediction for any tree: many rows step down it together, with no branch on their values."""
+"""Prediction for any tree: eight rows step down it together, with no branch on their values."""
 
 from typing import Any
 
 import numpy as np
 from numpy import uint64 as unsigned
 
-from ensemble_kit.machine.compiling import inline, kernel
-from ensemble_kit.machine.instructions import opaque, reinterpret
-from ensemble_kit.trees.lines import key_of, look_up
+from ensemble_kit.machine.compiling import inline, inner, kernel
+from ensemble_kit.machine.instructions import assume, flatten, opaque, prefetch, reinterpret
+from ensemble_kit.machine.vectors import lane_of, load
+from ensemble_kit.trees.lines import TILE, key_of, look_up
 
-#: `test` is the line, then a bit for a set, then a bit for "missing goes right". A leaf is its own left
+#: `test` is where the line starts in a tile, plus `_SET` or `_MISSING_RIGHT`. A leaf is its own left
 #: child, and its `threshold`, the complement of where its values start, is above every key.
 WALK_NODE = np.dtype([("threshold", "i8"), ("left", "u4"), ("test", "u4")])
 
 #: Where a tree starts among the nodes, which row of lookups it uses, and the first output that it adds to.
 WALK_TREE = np.dtype([("root", "i8"), ("encoding", "i8"), ("output", "i8")])
 
-_STEPS = 4  # Between checks for rows that have arrived.
+WALK_ROWS = 128  # Their leaves are still in the cache when their values are added.
+_MISSING_RIGHT, _SET = 1, 2
 
 
 @kernel
@@ -31,12 +33,12 @@ def link(
         split, node = splits[number], nodes[root + splits[number].node]
         line, node.left = line_of[split.column], root + 2 * number + 1
         if line < first_lookup:
-            node.threshold = key_of(split.threshold) - split.missing_right
-            node.test = 4 * line + split.missing_right
+            node.threshold = key_of(split.threshold)
+            node.test = TILE * line + split.missing_right
         elif is_set[split.column]:
-            node.threshold, node.test = int(split.threshold) & ~1 | split.missing_right, 4 * line + 2
+            node.threshold, node.test = int(split.threshold) & ~1 | split.missing_right, TILE * line + _SET
         else:
-            node.threshold, node.test = int(min(max(split.threshold + 1, 0), 255)), 4 * line
+            node.threshold, node.test = int(min(max(split.threshold + 1, 0), 255)), TILE * line
     leaf = 0
     for node in range(root, root + 2 * len(splits) + 1):
         if nodes[node].left == node:
@@ -46,60 +48,81 @@ def link(
 
 
 @inline
-def _step(node: Any, block: Any, row: int, has_sets: bool) -> int:
-    key = reinterpret(block[unsigned(node.test >> 2), unsigned(row)])
-    right = unsigned(key) - unsigned(node.test & 1) > unsigned(node.threshold)  # 0 - 1 wraps to the top.
-    if has_sets:
-        right = right & (node.test & 2 == 0) | (key & node.threshold != 0) & (node.test & 2 != 0)
-    return node.left + right
+def _step(nodes: Any, at: int, tile: Any, row: int, tests: int) -> int:
+    node = nodes[unsigned(at)]
+    key, threshold = lane_of(load(tile[row:], node.test & -TILE, 1), 0), node.threshold
+    if tests & _SET:  # A set's bits mask the key, and what is left is compared with 0.
+        is_number = opaque((node.test >> 1 & 1) - 1)
+        key, threshold = key & (threshold | is_number), threshold & is_number
+    shift = node.test & tests & _MISSING_RIGHT  # 0 - 1 wraps to the top.
+    return opaque(node.left + (unsigned(key - shift) > unsigned(threshold - shift)))
 
 
 @inline
-def _descend(nodes: Any, root: int, block: Any, n_rows: int, scratch: Any, has_sets: bool) -> None:
-    """Leave each row's leaf in `scratch[0]`. Neighbouring steps are of different rows, so they overlap."""
-    leaves, moving, at, n_moving = scratch[0], scratch[1], scratch[2], n_rows
-    for row in range(n_rows):
-        at[row], moving[row] = root, row
-    while n_moving:
-        for _ in range(_STEPS):
-            for i in range(n_moving):
-                at[i] = _step(nodes[unsigned(opaque(at[i]))], block, moving[i], has_sets)
-        n_left = 0
-        for i in range(n_moving):
-            row, node = moving[i], at[i]
-            leaves[row] = at[unsigned(n_left)] = node
-            moving[unsigned(n_left)] = row
-            n_left += opaque(nodes[node].left != node)
-        n_moving = n_left
+def _four_steps(nodes: Any, at: Any, tile: Any, row: int, tests: int) -> Any:
+    a, b = _step(nodes, at[0], tile, row, tests), _step(nodes, at[1], tile, row + 1, tests)
+    return a, b, _step(nodes, at[2], tile, row + 2, tests), _step(nodes, at[3], tile, row + 3, tests)
+
+
+@inline
+def _descend(nodes: Any, root: int, tile: Any, tests: int, leaves: Any) -> None:
+    """The rows' places stay in registers, and their steps overlap. They have arrived when none moves."""
+    first = second = (root, root, root, root)
+    before, places = -1, 0
+    while places != before:
+        first, second = _four_steps(nodes, first, tile, 0, tests), _four_steps(nodes, second, tile, 4, tests)
+        before, places = (
+            places,
+            first[0] + first[1] + first[2] + first[3] + second[0] + second[1] + second[2] + second[3],
+        )
+    for row, leaf in enumerate(first + second):
+        leaves[row] = leaf
+
+
+@inner
+def _find_leaves(nodes: Any, root: int, tiles: Any, tests: int, leaves: Any) -> None:
+    for number in range(len(tiles)):
+        tile, found = flatten(tiles[number]), leaves[TILE * number :]
+        assume(len(tile) >= TILE)
+        for place in range(len(tile), 2 * len(tile) * (len(tile) < 1024), TILE):
+            prefetch(tile, place)
+        if tests == 0:  # Three calls, so that each is compiled for its case.
+            _descend(nodes, root, tile, 0, found)
+        elif tests == _SET:
+            _descend(nodes, root, tile, _SET, found)
+        else:
+            _descend(nodes, root, tile, _SET | _MISSING_RIGHT, found)
+
+
+@inline
+def _look_up(plan: Any, lookups: Any, tiles: Any, with_sets: bool) -> None:
+    for lookup in plan:
+        if with_sets or not lookup.is_set:
+            for tile in tiles:
+                positions, codes = tile[unsigned(lookup.source)], tile[unsigned(lookup.line)]
+                for row in range(TILE):
+                    code = np.int64(look_up(lookups, lookup, reinterpret(positions[row])))
+                    codes[row] = 1 << code if lookup.is_set else code
 
 
 @kernel
 def walk(
-    trees: Any,
-    nodes: Any,
-    values: Any,
-    width: int,
-    plan: Any,
-    lookups: Any,
-    block: Any,
-    scratch: Any,
-    out: Any,
-) -> None:
-    """Add the trees' values for a block of keys to `out`."""
-    encoding, has_sets = -1, False
+    trees: Any, nodes: Any, values: Any, width: int, plan: Any, lookups: Any, tiles: Any, has_missing: bool,
+    leaves: Any, out: Any,
+) -> None:  # fmt: skip
+    """Add the trees' values for some tiles of keys to `out`. `leaves` is scratch space."""
+    encoding, tests = -1, _MISSING_RIGHT * has_missing
+    for lookup in plan:
+        tests |= _SET * lookup.is_set
     for tree in trees:
-        if tree.encoding != encoding:
-            encoding = tree.encoding
-            for lookup in plan:
-                has_sets |= lookup.is_set != 0
-                for row in range(len(out)):
-                    code = look_up(lookups[encoding], lookup, block[lookup.source, row])
-                    block[lookup.line, row] = reinterpret(1 << code if lookup.is_set else np.int64(code))
-        if has_sets:  # Two calls, so that each is compiled for its case.
-            _descend(nodes, tree.root, block, len(out), scratch, True)
-        else:
-            _descend(nodes, tree.root, block, len(out), scratch, False)
-        for row in range(len(out)):
-            first = opaque(~nodes[scratch[0, row]].threshold)
+        for start in range(0, len(out), len(leaves)):
+            sums = out[start : start + len(leaves)]
+            some = tiles[start // TILE : (start + len(sums) + TILE - 1) // TILE]
+            if tree.encoding != encoding:
+                _look_up(plan, lookups[tree.encoding], some, encoding < 0)
+            _find_leaves(nodes, tree.root, some, tests, leaves)
             for output in range(width):
-                out[row, unsigned(tree.output + output)] += values[unsigned(opaque(first + output))]
+                for row in range(len(sums)):
+                    first = opaque(~nodes[leaves[row]].threshold)
+                    sums[row, unsigned(tree.output + output)] += values[unsigned(first + output)]
+        encoding = tree.encoding

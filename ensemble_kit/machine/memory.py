@@ -1,0 +1,19 @@
+"""Arrays for vector instructions."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+_CACHE_LINE = 64
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+    """Zeros that start on a cache line, so that a vector or a short row does not straddle two.
+
+    They share no line with other arrays, which other threads may be writing.
+    """
+    size = math.prod(shape) * np.dtype(dtype).itemsize
+    memory = np.zeros(size + 2 * _CACHE_LINE, dtype=np.uint8)
+    start = -memory.ctypes.data % _CACHE_LINE
+    return memory[start : start + size].view(dtype).reshape(shape)
