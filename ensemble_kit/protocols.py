@@ -27,6 +27,17 @@ class WeakLearner(Protocol):
     def predict(self, X: Any) -> Any: ...
 
 
+@attrs.define(eq=False)
+class _Product:
+    data: Data
+    weights: np.ndarray
+    found: np.ndarray | None = None
+
+    def __call__(self) -> np.ndarray:
+        self.found = self.data.targets * self.weights[:, None] if self.found is None else self.found
+        return self.found
+
+
 @attrs.frozen(eq=False)
 class Task:
     """What one member is asked to learn: the least weighted squared error on `weighted_targets / weights`.
@@ -35,7 +46,7 @@ class Task:
     `counts * weights`. The arrays belong to the ensemble: do not change or keep them.
     """
 
-    weighted_targets: np.ndarray  #: (n, k): w * y, w * one_hot(y), or -w * gradient
+    _weighted_targets: np.ndarray | Callable[[], np.ndarray]
     weights: np.ndarray  #: (n,): w, or w * hessian
     counts: np.ndarray | None = attrs.field(default=None, kw_only=True)  #: (n,) times drawn; 0 is left out
     features: np.ndarray | None = attrs.field(default=None, kw_only=True)  #: the ones allowed, ascending
@@ -53,11 +64,16 @@ class Task:
     #: The best multiple of some outputs (n,), for a member that cannot take a Newton step.
     line_search: Callable[[np.ndarray], float] | None = attrs.field(default=None, kw_only=True)
 
+    @property
+    def weighted_targets(self) -> np.ndarray:
+        """(n, k): w * y, w * one_hot(y), or -w * gradient. Given as a function, it is made only if needed."""
+        return self._weighted_targets() if callable(self._weighted_targets) else self._weighted_targets
+
     @classmethod
     def of(cls, data: Data, weights: np.ndarray | None = None, **fields: Any) -> "Task":
         """The task of learning `data.y`, under its own weights or others."""
         if weights is not None:
-            return cls(data.targets * weights[:, None], weights, **fields)
+            return cls(_Product(data, weights), weights, **fields)
         if "weighted targets" not in data.memo:
             data.memo["weighted targets"] = (
                 data.targets * data.weights[:, None] if data.is_weighted else data.targets

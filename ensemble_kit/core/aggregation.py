@@ -10,6 +10,7 @@ import sklearn
 
 from ensemble_kit.data.dataset import Data
 from ensemble_kit.machine.compiling import kernel
+from ensemble_kit.machine.vectors import load, repeat, store, where
 from ensemble_kit.parallel import each, n_threads
 
 
@@ -128,20 +129,22 @@ def top_class(scores: np.ndarray) -> np.ndarray:
     """`scores.argmax(axis=1)`, which NumPy does slowly for short rows."""
     if scores.shape[1] == 2:
         return (scores[:, 1] > scores[:, 0]).view(np.int8)
-    if scores.flags.c_contiguous:
+    if scores.flags.c_contiguous or len(scores) < 8:
         return scores.argmax(axis=1)
-    top = np.zeros(len(scores), dtype=np.int32)
-    _find_top(np.ascontiguousarray(scores.T), scores[:, 0].copy(), top)
+    top = np.empty(len(scores), dtype=np.int32)
+    _find_top(np.ascontiguousarray(scores.T, dtype=float), top)
     return top
 
 
 @kernel
-def _find_top(scores_by_class: Any, highest: Any, top: Any) -> None:
-    for position in range(1, len(scores_by_class)):
-        scores = scores_by_class[position]
-        for row in range(len(top)):
-            score, best = scores[row], highest[row]
-            top[row], highest[row] = max(top[row], position * (score > best)), max(best, score)
+def _find_top(scores_by_class: Any, top: Any) -> None:
+    for first in range(0, len(top), 8):
+        row = min(first, len(top) - 8)
+        highest, found = load(scores_by_class, row, 8), repeat(0, 8)
+        for position in range(1, len(scores_by_class)):
+            scores = load(scores_by_class, position * len(top) + row, 8)
+            highest, found = max(scores, highest), where(scores > highest, position, found)
+        store(top, row, found)
 
 
 @kernel

@@ -8,7 +8,8 @@ import numpy as np
 
 from ensemble_kit.data.dataset import Data
 from ensemble_kit.losses import BuiltInLoss, CompiledLoss
-from ensemble_kit.machine.compiling import kernel, summing_kernel
+from ensemble_kit.machine.compiling import kernel
+from ensemble_kit.machine.elementary import weighted_sum
 from ensemble_kit.parallel import SERIAL_ROWS, blocks, each
 from ensemble_kit.protocols import Task
 
@@ -191,12 +192,3 @@ def _weigh(values: Any, weights: Any, sign: float, out: Any, start: int) -> None
         some, weighted = values[output], out[output, start:]
         for row in range(len(weights)):
             weighted[row] = sign * weights[row] * some[row]
-
-
-@summing_kernel
-def weighted_sum(values: Any, weights: Any) -> float:
-    """`values @ weights`. BLAS would start threads of its own, and its result depends on how many."""
-    total = 0.0
-    for i in range(len(values)):
-        total += values[i] * weights[i]
-    return total

@@ -7,7 +7,7 @@ import numpy as np
 
 from ensemble_kit.core.run import Turn
 from ensemble_kit.data.dataset import Data
-from ensemble_kit.machine.compiling import kernel
+from ensemble_kit.machine.compiling import kernel, summing_kernel
 from ensemble_kit.trees.growth import scramble
 
 
@@ -49,6 +49,24 @@ def _count_points(points: Any, edges: Any, counts: Any) -> None:
         is_inside = (points[point] < edges[row]) | (row == len(edges) - 1)
         counts[row] += is_inside
         point, row = point + is_inside, row + 1 - is_inside
+
+
+def reweighted(weights: np.ndarray, factors: np.ndarray, least_factor: float) -> np.ndarray:
+    """`weights * maximum(factors, least_factor)`, with mean 1. None falls to 0, which would drop its row."""
+    result = np.empty(len(weights))
+    _reweigh(weights, factors, least_factor, result)
+    return result
+
+
+@summing_kernel
+def _reweigh(weights: Any, factors: Any, least_factor: float, out: Any) -> None:
+    total = 0.0
+    for row in range(len(out)):
+        out[row] = weights[row] * max(np.float64(factors[row]), least_factor)
+        total += out[row]
+    scale = len(out) / total
+    for row in range(len(out)):
+        out[row] = max(out[row] * scale, 1e-300)
 
 
 @attrs.frozen

@@ -44,8 +44,11 @@ class Binned:
     entry_codes: np.ndarray
 
 
-def bin_columns(encoder: Encoder, grades: np.ndarray, max_bins: int) -> Binned:
-    """Bin every column. `grades` are the training rows' statistics, which show whether each varies."""
+def bin_columns(encoder: Encoder, grades: np.ndarray, max_bins: int, convert: Any = None) -> Binned:
+    """Bin every column. `grades` are the training rows' statistics, which show whether each varies.
+
+    `convert(column, values)`, if given, replaces a numeric column's values first. It must keep 0 as it is.
+    """
     data, n_rows = encoder.data, len(encoder.data)
     dtype = np.min_scalar_type(max_bins)
     columns = np.zeros(len(encoder.features), dtype=COLUMN)
@@ -80,6 +83,7 @@ def bin_columns(encoder: Encoder, grades: np.ndarray, max_bins: int) -> Binned:
             if is_set:
                 low = high = np.arange(len(data.schema.columns[feature].categories or ()), dtype=float)
             else:
+                values = convert(position, values) if convert else values
                 low, high = find_bins(
                     _sorted(values, data.is_single(feature)), n_rows - len(values), max_bins
                 )

@@ -108,10 +108,13 @@ class Data:
             (self.values[feature] if isinstance(self.values, list) else self.values).dtype, np.float32
         )
 
-    def value(self, row: int, feature: int) -> float:
-        return float(
-            self.values[feature][row] if isinstance(self.values, list) else self.values[row, feature]
-        )
+    def values_at(self, feature: int, rows: np.ndarray) -> np.ndarray:
+        """`column(feature)[rows]`."""
+        if self.is_sparse:
+            return self.column(feature).take(rows)
+        return (self.values[feature] if isinstance(self.values, list) else self.values[:, feature])[
+            rows
+        ].astype(float)
 
     def read_block(self, features: np.ndarray, rows: slice, out: np.ndarray) -> None:
         """Copy some features of some rows of a dense table into the start of `out[feature, row]`."""

@@ -7,13 +7,13 @@ import numpy as np
 
 from ensemble_kit.core import Ballot, Classifier, Ensemble, Regressor, Run, Turn, estimator_class
 from ensemble_kit.core.aggregation import add_votes, top_class, weighted_median
-from ensemble_kit.core.descent import weighted_sum
 from ensemble_kit.core.prediction import Margins
-from ensemble_kit.core.sampling import by_weight
+from ensemble_kit.core.sampling import by_weight, reweighted
 from ensemble_kit.core.settings import CLASS_WEIGHT, NONE, integer, number, one_of, setting
 from ensemble_kit.data.dataset import Data
 from ensemble_kit.learners import DecisionStump, DecisionTreeRegressor
 from ensemble_kit.losses import Softmax
+from ensemble_kit.machine.elementary import weighted_sum
 from ensemble_kit.protocols import Task
 
 _LEAST_ERROR = 1e-16
@@ -36,12 +36,10 @@ class _AdaBoost(Ensemble):
         """A member that makes no mistake outvotes all before it together."""
         return weight if losses.any() else weight + sum(run.weights)
 
-    def _reweight(self, run: Run, losses: np.ndarray, factors: np.ndarray) -> None:
-        """Factors are at most 1, so weights never overflow; and none falls to 0, which would drop its row."""
+    def _reweight(self, run: Run, losses: np.ndarray, factors: np.ndarray, least: float = 0.0) -> None:
+        """Factors are at most 1, so weights never overflow."""
         run.metrics["error"], run.finished = self._error(run, losses), not losses.any()
-        factors *= run.sample_weight
-        factors /= factors.mean()
-        run.sample_weight = np.maximum(factors, 1e-300, out=factors)
+        run.sample_weight = reweighted(run.sample_weight, factors, least)
 
     def finish(self, run: Run) -> None:
         if not run.members:
@@ -90,12 +88,13 @@ class AdaBoostClassifier(Classifier, Margins, _AdaBoost):
     def start(self, run: Run) -> None:
         super().start(run)
         run.scores = np.zeros((len(run.data), run.n_outputs), order="F")
+        run.state = run.data.y.astype(top_class(run.scores).dtype)  # The labels, as they compare quickest.
 
     def next_task(self, run: Run, turn: Turn) -> Task:
         return Task.of(run.data, run.sample_weight, seed=turn.seed, votes=True)
 
     def vote(self, run: Run, output: np.ndarray) -> float | None:
-        is_wrong, n_classes = top_class(output) != run.data.y, max(run.n_outputs, 2)
+        is_wrong, n_classes = top_class(output) != run.state, max(run.n_outputs, 2)
         error = self._error(run, is_wrong)
         if error >= 1 - 1 / n_classes - 1e-12:
             return None
@@ -104,10 +103,10 @@ class AdaBoostClassifier(Classifier, Margins, _AdaBoost):
 
     def update(self, run: Run, output: np.ndarray, weight: float) -> None:
         predicted = top_class(output)
-        is_wrong = predicted != run.data.y
-        self._reweight(run, is_wrong, np.maximum(is_wrong, max(math.exp(-2 * weight), 1e-200)))
+        is_wrong = predicted != run.state
+        self._reweight(run, is_wrong, is_wrong, least=max(math.exp(-2 * weight), 1e-200))
         add_votes(run.scores.T, predicted, weight)
-        error = weighted_sum(top_class(run.scores) != run.data.y, run.data.weights) / len(run.data)
+        error = weighted_sum(top_class(run.scores) != run.state, run.data.weights) / len(run.data)
         run.metrics["train_error"] = error
         run.finished |= self.target_error is not None and error <= self.target_error + 1e-12
 

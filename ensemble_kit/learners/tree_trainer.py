@@ -19,11 +19,10 @@ from ensemble_kit.learners.tree_constraints import (
 )
 from ensemble_kit.parallel import n_threads
 from ensemble_kit.protocols import Task
-from ensemble_kit.trees.forest import Forest
 from ensemble_kit.trees.grower import DirectGrower, Grower, TeamGrower, most_open_nodes
 from ensemble_kit.trees.layout import Layout, lay_out
 from ensemble_kit.trees.leaves import fill_outputs, largest_count, share_pure_leaves
-from ensemble_kit.trees.panel import Source, source_of
+from ensemble_kit.trees.packing import Packed, pack
 from ensemble_kit.trees.random_cuts import knots_of
 from ensemble_kit.trees.records import Rows, Table
 from ensemble_kit.trees.tree import Tree
@@ -43,18 +42,9 @@ class TreeTrainer:
         n_targets = data.y[0].size if data.classes is None else len(data.classes)
         # With two classes, the share of the second says it all.
         self.n_outputs = 1 if data.classes is not None and n_targets == 2 else n_targets
-        self.table = Table(
-            columns=binned.columns,
-            first_column=np.searchsorted(self.encoding.features, np.arange(len(data.schema) + 1)),
-            lowest=binned.lowest,
-            highest=binned.highest,
-            codes=binned.codes,
-            entry_rows=binned.entry_rows,
-            entry_codes=binned.entry_codes,
-            monotone=monotone_directions(settings.monotonic_cst, data.schema, self.n_outputs)[
-                self.encoding.features
-            ],
-            interactions=interaction_pairs(settings.interaction_cst, data.schema),
+        monotone = monotone_directions(settings.monotonic_cst, data.schema, self.n_outputs)
+        self.table = Table.of(
+            binned, len(data.schema), monotone, interaction_pairs(settings.interaction_cst, data.schema)
         )
         self.varying_features = np.unique(self.encoding.features[binned.columns["rank"] > 0])
         self._idle: dict[tuple[bool, bool], list[Grower]] = {}
@@ -123,11 +113,7 @@ class TreeTrainer:
         return tree
 
     def replay(self, tree: Tree, out: np.ndarray) -> None:
-        """The tree's output for the training rows, by the cross-fitted statistics that it learned from."""
-        if len(self.statistics) and tree.encoding.digest == self.encoding.digest:
-            out[:] = Forest.of_one(tree).output(self.data, self.statistics)
-        else:
-            out[:] = tree.output(self.data)
+        out[:] = tree.training_output(self.data, self.encoding, self.statistics)
 
     def _check_shapes(self, rows: Rows, n_outputs: int, out: np.ndarray | None) -> None:
         """Kernels trust their input, and a task may come from anyone's subclass."""
@@ -165,15 +151,14 @@ class TreeTrainer:
             return TeamGrower(self.table, rules, self._layout, self.data.exchange)
         if self.data.exchange:
             raise ValueError("Rows on several machines need max_bins up to 255, and a tree of limited size.")
-        source = self._source
-        return DirectGrower(self.table, rules, source, self._knots)
+        return DirectGrower(self.table, rules, self._packed, self._knots)
 
     @functools.cached_property
-    def _source(self) -> Source:
-        source = source_of(self.table)
-        if source.row_step > 1 and self.table.codes.dtype == np.uint16:  # No team will need the first copy.
-            self.table = self.table._replace(codes=source.codes.T[: len(self.table.codes)])
-        return source
+    def _packed(self) -> Packed:
+        packed = pack(self.table)
+        if self.table.codes.dtype != np.uint8:  # No team will need them, so their memory is freed.
+            self.table = self.table._replace(codes=self.table.codes[:0].copy())
+        return packed
 
     @functools.cached_property
     def _knots(self) -> np.ndarray:

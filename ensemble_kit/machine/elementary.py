@@ -1,11 +1,12 @@
-"""exp, log and rounding in plain arithmetic. Unlike the C library's, loops over these use vector instructions.
+"""exp, log, rounding and sums in plain arithmetic. Unlike the C library's, loops over these use vector instructions.
 
-All are accurate to a few units in the last place, and give the same bits wherever a value is in an array.
+exp and log are accurate to a few units in the last place, and give the same bits wherever a value is in an array.
 """
 
 import math
+from typing import Any
 
-from ensemble_kit.machine.compiling import inline
+from ensemble_kit.machine.compiling import inline, summing_kernel
 from ensemble_kit.machine.instructions import multiply_add, reinterpret
 
 _LN2_HIGH, _LN2_LOW = 0.6931471803691238, 1.9082149292705877e-10
@@ -52,3 +53,12 @@ def nearest_integer(x: float) -> int:
     high = x * 2.0**-32 + _ROUNDER
     low = x - (high - _ROUNDER) * 2.0**32 + _ROUNDER
     return (reinterpret(high) << 32) + reinterpret(low) - reinterpret(_ROUNDER)
+
+
+@summing_kernel
+def weighted_sum(values: Any, weights: Any) -> float:
+    """`values @ weights`. BLAS would start threads of its own, and its result depends on how many."""
+    total = 0.0
+    for i in range(len(values)):
+        total += values[i] * weights[i]
+    return total

@@ -9,7 +9,7 @@ import math
 from typing import Any
 
 from ensemble_kit.machine.compiling import inline, inner, kernel
-from ensemble_kit.machine.elementary import exp, log1p_of_fraction, log
+from ensemble_kit.machine.elementary import exp, log, log1p_of_fraction
 
 _CHUNK = 512  # Rows that stay in the cache between loops.
 

@@ -206,6 +206,19 @@ def join(typing: Any, first: Any, second: Any) -> Any:
 
 
 @instruction
+def halves(typing: Any, vector: Any) -> Any:
+    """The reverse of `join`."""
+    size = vector.size // 2
+    result = types.UniTuple(Vector(vector.dtype, size), 2)
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        parts = [_shuffle(builder, *arguments * 2, [*range(start, start + size)]) for start in (0, size)]
+        return context.make_tuple(builder, result, parts)
+
+    return result(vector), generate
+
+
+@instruction
 def rearrange(typing: Any, vector: Any, lanes: Any) -> Any:
     """The lanes that a tuple or another vector lists."""
     is_vector = isinstance(lanes, Vector)

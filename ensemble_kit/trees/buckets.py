@@ -14,42 +14,99 @@ from numpy import uint64 as unsigned
 
 from ensemble_kit.machine.compiling import inline
 from ensemble_kit.machine.instructions import opaque
-from ensemble_kit.machine.vectors import add_to, convert, load, rearrange, repeat, store, where
-from ensemble_kit.trees.panel import HAS_MANY_BINS, IS_SET, N_BUCKETS, WIDTH
+from ensemble_kit.machine.vectors import add_to, bits_of, convert, join, load, rearrange, repeat, store, where
+from ensemble_kit.trees.packing import HAS_MANY_BINS, IS_SET, N_BUCKETS
+from ensemble_kit.trees.panel import FOUR_ROWS, WIDTH
 from ensemble_kit.trees.split import NEAR_TIE, rounding_of
 
 MOST_RANKED = 32  # Up to this many items get a bucket each, and in a node so small every cut is tried.
 _BUCKET, _PAIR = 2 * WIDTH, 2 * WIDTH * N_BUCKETS  # in int64s
-_FOUR_ROWS = 4 * WIDTH
 
 
 @inline
 def spacing(low: Any, high: Any, kinds: Any, n_rows: int) -> tuple[Any, Any]:
-    """`base, shift`: a code's bucket is `(code - base) >> shift`. In a set column, it is the code itself."""
+    """`first, shift`: a code's bucket is `1 + (code - first >> shift)`. In a set column, it is the code."""
     span, shift = high - low, low * 0
     if n_rows > MOST_RANKED:
         most = N_BUCKETS - 1 if n_rows > 4 * N_BUCKETS else 63
         for bits in range(11):
             shift += convert(span >> bits >= most, np.int32)
         shift = where(kinds & HAS_MANY_BINS != 0, shift, 0)
-    return where(kinds & IS_SET != 0, 0, low - (1 << shift)), shift
+    return where(kinds & IS_SET != 0, 1, low), shift
 
 
 @inline
-def number_by_range(panel: Any, first: int, n_items: int, base: Any, shift: Any, numbers: Any) -> None:
-    """Write the buckets of some items to `numbers`."""
-    for i in range(n_items):
-        codes = convert(load(panel, opaque(WIDTH * (first + i)), WIDTH), np.int32)
-        store(numbers, WIDTH * i, max(codes - base, 0) >> shift & 0xFFFF)
+def number_by_range(
+    panel: Any, start: int, n_items: int, first: Any, shift: Any, twin: int, numbers: Any
+) -> None:
+    """Write the buckets of some items to `numbers`. Every other item's is `twin` higher."""
+    firsts, factors = repeat(convert(first, np.uint16), 4), repeat(convert(0x10000 >> shift, np.uint16), 4)
+    twins = repeat(join(repeat(np.uint16(0), WIDTH), repeat(np.uint16(twin), WIDTH)), 2)
+    for i in range(0, n_items, 4):
+        codes = load(panel, opaque(WIDTH * (start + i)), FOUR_ROWS)
+        # Processors can multiply each short lane by its own factor, but not shift it.
+        shifted = convert(convert(codes - firsts, np.uint32) * convert(factors, np.uint32) >> 16, np.uint16)
+        store(
+            numbers, WIDTH * i, where(codes == 0, 0, where(factors == 0, codes - firsts, shifted) + 1) + twins
+        )
 
 
 @inline
-def number_by_side(panel: Any, first: int, n_items: int, cuts: Any, kinds: Any, numbers: Any) -> None:
-    """For one given cut of each lane: bucket 1 is its left, and 2 its right."""
+def twin_for(n_items: int, n_buckets: int) -> int:
+    """With few buckets, two sets take turns, so that an addition need not wait for the one before."""
+    return N_BUCKETS // 2 * ((n_items > max(16 * n_buckets, MOST_RANKED)) & (n_buckets <= N_BUCKETS // 2))
+
+
+@inline
+def join_twins(buckets: Any, n_pairs: int, n_buckets: int, twin: int) -> None:
+    for pair in range(n_pairs if twin else 0):
+        for bucket in range(n_buckets):
+            place = opaque(pair * _PAIR + bucket * _BUCKET)
+            add_to(buckets, 0, place, load(buckets, place + twin * _BUCKET, _BUCKET))
+            store(buckets, place + twin * _BUCKET, repeat(0, _BUCKET))
+
+
+@inline
+def _add_right(
+    panel: Any, cells: Any, n_items: int, first_lane: int, cuts: Any, sets: Any, has_sets: bool
+) -> Any:
+    """For four lanes, the sums of the items whose code is above `cuts`, or whose bit is in `sets`."""
+    firsts = seconds = repeat(0, 4)
     for i in range(n_items):
-        codes = convert(load(panel, opaque(WIDTH * (first + i)), WIDTH), np.int32)
-        right = where(kinds & IS_SET != 0, cuts >> (codes & 31) & 1, convert(codes > cuts, np.int32))
-        store(numbers, WIDTH * i, min(codes, 1) + right)
+        codes = convert(load(panel, opaque(WIDTH * i) + first_lane, 4), np.int64)
+        mask = (cuts - codes | (sets >> (codes & 63) << 63) * has_sets) >> 63
+        firsts, seconds = firsts + (mask & cells[i, 0]), seconds + (mask & cells[i, 1])
+    return rearrange(join(firsts, seconds), (0, 4, 1, 5, 2, 6, 3, 7))
+
+
+@inline
+def count_sides(
+    panel: Any,
+    cells: Any,
+    n_items: int,
+    total: Any,
+    first_lane: int,
+    cuts: Any,
+    has_missing: bool,
+    buckets: Any,
+) -> None:
+    """For four lanes and a given cut of each, write its left to bucket 1 and its right to bucket 2.
+
+    `cuts` (2, WIDTH) has a numeric column's in its first row, and a set's in its second.
+    """
+    numeric, sets, none = load(cuts, first_lane, 4), load(cuts, WIDTH + first_lane, 4), repeat(0, 4)
+    for pair in range(len(total) // 2):
+        own, start = cells[pair], pair * _PAIR + 2 * first_lane
+        whole = present = repeat(load(total, 2 * pair, 2), 4)
+        if has_missing:
+            present = _add_right(panel, own, n_items, first_lane, none, none, False)
+        if bits_of(sets != 0):  # Two calls, so that each is compiled for its case.
+            right = _add_right(panel, own, n_items, first_lane, numeric, sets, True)
+        else:
+            right = _add_right(panel, own, n_items, first_lane, numeric, none, False)
+        store(buckets, start, whole - present)
+        store(buckets, start + _BUCKET, present - right)
+        store(buckets, start + 2 * _BUCKET, right)
 
 
 @inline
@@ -57,7 +114,7 @@ def rank(numbers: Any, n_items: int, kinds: Any, ranks: Any) -> None:
     """Close the gaps between a few items' buckets, so that none is above `n_items`; but not in set columns."""
     is_kept = repeat(convert(kinds, np.uint16), 4) & IS_SET != 0
     for first in range(0, n_items, 4):
-        own = load(numbers, WIDTH * first, _FOUR_ROWS)
+        own = load(numbers, WIDTH * first, FOUR_ROWS)
         found = own * 0 + n_items + 1
         for other in range(n_items):
             found -= convert(repeat(load(numbers, opaque(WIDTH * other), WIDTH), 4) >= own, np.uint16)
@@ -109,7 +166,7 @@ def put_lane(filled: Any, n_pairs: int, n_filled: int, lane: int, buckets: Any) 
 
 
 @inline
-def _halves(sums: Any) -> tuple[Any, Any]:
+def _unpair(sums: Any) -> tuple[Any, Any]:
     """The first and the second values of four pairs, in the order that is quickest: 0, 2, 1, 3."""
     return rearrange(sums, (0, 4, 2, 6)), rearrange(sums, (1, 5, 3, 7))
 
@@ -126,20 +183,20 @@ def scan(
     bar, found = repeat(-1.0, 4), repeat(0, 4)
     for missing_left in range(1 + has_missing):
         sums = load(buckets, start, 8) & -missing_left
-        too_few = max(_halves(sums)[0] & mask, rules.min_leaf - 1)
+        too_few = max(_unpair(sums)[0] & mask, rules.min_leaf - 1)
         for pair in range(1, n_pairs):
             store(scratch, 8 * pair, load(buckets, pair * _PAIR + start, 8) & -missing_left)
         for bucket in range(1, n_buckets):
             place = opaque(bucket * _BUCKET + start)
             sums += load(buckets, place, 8)
-            weights, targets = _halves(sums)
+            weights, targets = _unpair(sums)
             left = convert(weights, np.float64)
             excess = convert(targets, np.float64) - mean * left
             squares = excess * excess
             for pair in range(1, n_pairs):
                 more = load(scratch, 8 * pair, 8) + load(buckets, pair * _PAIR + place, 8)
                 store(scratch, 8 * pair, more)
-                shares, (firsts, seconds) = left * (1 / whole), _halves(more)
+                shares, (firsts, seconds) = left * (1 / whole), _unpair(more)
                 excess = convert(firsts, np.float64) - shares * total[unsigned(2 * pair)]
                 other = convert(seconds, np.float64) - shares * total[unsigned(2 * pair + 1)]
                 squares += excess * excess + other * other

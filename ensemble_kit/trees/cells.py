@@ -6,8 +6,8 @@ from typing import Any
 from numpy import uint64 as unsigned
 
 from ensemble_kit.machine.compiling import inline, inner, summing_inner
-from ensemble_kit.machine.instructions import bit_length, flatten, reinterpret
 from ensemble_kit.machine.elementary import nearest_integer
+from ensemble_kit.machine.instructions import bit_length, flatten, reinterpret
 from ensemble_kit.trees.split import leaf_value
 
 
@@ -93,16 +93,12 @@ def round_afresh(rows: Any, order: Any, node: Any, rules: Any, cells: Any, total
 
 
 @inline
-def are_like(rows: Any, order: Any, other: int) -> bool:
+def are_like(targets: Any, weights: Any, order: Any, other: int) -> bool:
     """Whether the listed rows all have the same targets as another row."""
-    first, weights = unsigned(other), rows.weights
-    for row in order:
-        for output in range(len(rows.targets)):
-            this, that = (
-                rows.targets[output, row] * weights[first],
-                rows.targets[output, first] * weights[row],
-            )
-            if abs(this - that) > 5e-16 * abs(this):
+    for output in range(len(targets)):
+        own, target, weight = targets[output], targets[output, unsigned(other)], weights[unsigned(other)]
+        for row in order:
+            if abs(own[row] * weight - target * weights[row]) > 5e-16 * abs(own[row] * weight):
                 return False
     return True
 

@@ -8,7 +8,7 @@ from numpy import uint64 as unsigned
 from ensemble_kit.data.binning import SPARSE, threshold_between
 from ensemble_kit.machine.compiling import inline, inner, kernel
 from ensemble_kit.machine.instructions import assume, flatten, opaque
-from ensemble_kit.trees.cells import are_like, fill_cells, magnitudes, value_leaf
+from ensemble_kit.trees.cells import fill_cells, magnitudes, value_leaf
 from ensemble_kit.trees.growth import (
     add_leaf,
     add_split,
@@ -20,7 +20,8 @@ from ensemble_kit.trees.growth import (
     scramble,
     share_span,
 )
-from ensemble_kit.trees.panel import WIDTH, nearest_codes
+from ensemble_kit.trees.node_cells import is_pure
+from ensemble_kit.trees.panel import WIDTH, nearest_codes, pad
 from ensemble_kit.trees.panel_search import load_entries, search
 from ensemble_kit.trees.partition import partition
 
@@ -28,7 +29,7 @@ _WORK_PER_CALL = 1 << 26  # Codes searched before Python gets a turn, and with i
 
 
 @kernel
-def grow_directly(table: Any, source: Any, rows: Any, growth: Any, direct: Any, resume: bool) -> bool:
+def grow_directly(table: Any, packed: Any, rows: Any, growth: Any, direct: Any, resume: bool) -> bool:
     """Work on a tree for a while, and say whether it is finished."""
     if len(direct.one_output):
         assume((growth.cells.shape[1] == 2) & (growth.totals.shape[1] == 2) & (growth.lefts.shape[1] == 2))
@@ -43,7 +44,6 @@ def grow_directly(table: Any, source: Any, rows: Any, growth: Any, direct: Any, 
         plant(growth, weight, target)
         fill_cells(rows, order, growth.nodes[0], growth.rules[0], growth.cells, growth.totals[0])
         growth.spans[0, 0, 0], growth.spans[0, 0, 1], slot = 0, len(order), 0
-        direct.marks[:] = -1
     while True:
         if slot < 0:
             if progress.n_open == 0:
@@ -57,11 +57,14 @@ def grow_directly(table: Any, source: Any, rows: Any, growth: Any, direct: Any, 
                 waiting = add_split(table, growth, slot)
                 share_span(growth, slot, waiting, 0, growth.lefts[slot, 0] & growth.rules[0].count_mask)
         order = growth.order[growth.spans[slot, 0, 0] : growth.spans[slot, 0, 1]]
-        pure, found, work = are_like(rows, order[1:], order[0]), -1, work + len(order) + 16
+        pure, found, work = is_pure(rows, growth, slot, order), -1, work + len(order) + 16
         if not pure and can_split(growth, slot):
-            found = search(table, source, rows, growth, direct, slot, order)
+            _mark(direct, order, 1)
+            found = search(table, packed, rows, growth, direct, slot, order)
+            if found >= 0:
+                _divide(table, growth, direct, growth.choices[slot], order, found)
+            _mark(direct, order, 0)
         if found >= 0:
-            _divide(table, growth, direct, growth.choices[slot], order, found)
             push(growth, slot)
         else:
             value_leaf(rows, growth.nodes[slot], order, pure, growth.leaf_values[add_leaf(growth, slot)])
@@ -78,6 +81,14 @@ def _list_drawn_rows(counts: Any, order: Any) -> int:
 
 
 @inline
+def _mark(direct: Any, order: Any, is_inside: int) -> None:
+    for i in range(len(order) * (len(direct.places) > 0)):
+        direct.is_inside[order[i]] = is_inside
+        if is_inside:
+            direct.places[order[i]] = i
+
+
+@inline
 def _divide(table: Any, growth: Any, direct: Any, choice: Any, order: Any, found: int) -> None:
     """Share out a node's rows by its choice, while their codes are still in a panel.
 
@@ -86,10 +97,11 @@ def _divide(table: Any, growth: Any, direct: Any, choice: Any, order: Any, found
     column, panel, lane = table.columns[unsigned(choice.column)], direct.panels[found >> 3], found & 7
     if column.storage == SPARSE:
         entry_codes = direct.panels[found >> 3 ^ 1]
-        n_entries = load_entries(table, growth, direct, choice.column, order, entry_codes)
+        n_entries = load_entries(table, direct, choice.column, order, entry_codes)
         panel[: len(order), 0] = column.usual_code
         for i in range(n_entries):
             panel[direct.entries[i], 0] = entry_codes[i, 0]
+        pad(panel, len(order))
     partition(flatten(panel)[lane:], WIDTH, column.is_set, choice, order, growth.spare_order)
     if column.is_set:
         choice.threshold = choice.cut

@@ -9,15 +9,16 @@ import numpy as np
 
 from ensemble_kit.data.binning import SPARSE
 from ensemble_kit.machine.compiling import compiled_for
+from ensemble_kit.machine.memory import aligned_zeros
 from ensemble_kit.machine.team import IS_IDLE, SESSION, new_board
 from ensemble_kit.parallel import SERIAL_ROWS, background, check_cancelled, n_threads
-from ensemble_kit.machine.memory import aligned_zeros
-from ensemble_kit.trees.panel import N_BUCKETS, WIDTH, Source
-from ensemble_kit.trees.panel_search import BLOCK, Direct
 from ensemble_kit.trees.direct_search import grow_directly
 from ensemble_kit.trees.histogram import BLOCK_CODES, BLOCK_ROWS, BLOCK_STRIPS
 from ensemble_kit.trees.layout import Layout
 from ensemble_kit.trees.leaves import pick_rows
+from ensemble_kit.trees.packing import N_BUCKETS, Packed
+from ensemble_kit.trees.panel import WIDTH
+from ensemble_kit.trees.panel_search import BLOCK, Direct
 from ensemble_kit.trees.records import CHOICE, NODE, PROGRESS, SPLIT, Growth, Rows, Table
 from ensemble_kit.trees.team_search import MAGNITUDES, ROOT_TOTAL, grow_together, have_moved
 from ensemble_kit.trees.team_tasks import Team
@@ -74,7 +75,7 @@ class Grower:
 
     def grow(self, rows: Rows, features: np.ndarray, seed: int, max_features: int, max_step: float) -> None:
         self.growth.features[: len(features)] = features
-        self.growth.progress[0] = (0, 0, 0, 0, len(features), seed, 0, 0, 0, 0, 1.0, 1.0)
+        self.growth.progress[0] = (0, 0, 0, 0, len(features), seed, 0, 0, 0, 1.0, 1.0)
         if self._settings != (max_features, max_step):
             self._settings = self.rules["max_features"], self.rules["max_step"] = max_features, max_step
         self._grow(rows)
@@ -103,14 +104,14 @@ class Grower:
 
 
 class DirectGrower(Grower):
-    def __init__(self, table: Table, rules: np.ndarray, source: Source, knots: np.ndarray) -> None:
+    def __init__(self, table: Table, rules: np.ndarray, packed: Packed, knots: np.ndarray) -> None:
         super().__init__(table, rules)
         n_rows, n_lanes = self.growth.cells.shape
         n_pairs, n_sparse = n_lanes // 2, n_rows * bool((table.columns["storage"] == SPARSE).any())
         self.table = table._replace(
             codes=_NO_CODES, entry_codes=table.entry_codes.astype(np.uint16, copy=False)
         )
-        self.source = source
+        self.packed = packed
         self.direct = Direct(
             one_output=(1,) * (n_lanes == 2),
             knots=knots,
@@ -118,21 +119,22 @@ class DirectGrower(Grower):
             total=np.zeros(n_lanes, dtype=np.int64),
             cells=np.empty((n_pairs, n_rows, 2), dtype=np.int64),
             queue=np.zeros((2, len(table.columns) + WIDTH), dtype=np.int64),
-            panels=np.empty((2, n_rows + 1, WIDTH), dtype=np.uint16),
+            panels=np.empty((2, n_rows + 4, WIDTH), dtype=np.uint16),
             numbers=aligned_zeros((2, BLOCK + 4, WIDTH), np.uint16),
-            cuts=np.zeros(WIDTH, dtype=np.int32),
+            cuts=np.zeros((2, WIDTH), dtype=np.int64),
             buckets=aligned_zeros((n_pairs, N_BUCKETS, WIDTH, 2), np.int64),
             gains=np.zeros(WIDTH),
             lasts=np.zeros(WIDTH, dtype=np.int64),
             filled=aligned_zeros((2, N_BUCKETS, n_lanes), np.int64),
             listed=np.zeros((WIDTH + 1, N_BUCKETS + 1), dtype=np.int64),
-            marks=np.empty(n_sparse, dtype=np.int64),
+            is_inside=np.zeros(n_sparse, dtype=np.uint8),
+            places=np.empty(n_sparse, dtype=np.uint32),
             entries=np.empty(n_sparse + 1, dtype=np.uint32),
             entry_cells=np.empty((n_pairs, n_sparse + 1, 2), dtype=np.int64),
         )
 
     def _grow(self, rows: Rows) -> None:
-        arguments, resume = (self.table, self.source, rows, self.growth, self.direct), False
+        arguments, resume = (self.table, self.packed, rows, self.growth, self.direct), False
         grow = compiled_for(self.direct.one_output, grow_directly, *arguments, resume)
         while not grow(*arguments, resume):
             resume = True

@@ -10,7 +10,7 @@ from ensemble_kit.machine.vectors import add_to, lane_of, load, store
 
 # A *strip* of bytes is counted at a time: their bins fit in the first-level cache, and their addresses in
 # registers. A *block* of rows and strips is copied side by side, and stays in the second-level cache.
-_STRIP = 7
+STRIP = 7
 BLOCK_ROWS, BLOCK_STRIPS = 4096, 8
 BLOCK_CODES = 8 * (BLOCK_ROWS + 8)  # A strip's. The padding keeps strips out of each other's cache sets.
 _ROWS_AHEAD = 48
@@ -29,22 +29,27 @@ def count_bytes(
 ) -> None:
     """Add the listed rows' cells into the cells of their bytes `first` to `last`."""
     width = layout.row_bytes.shape[1]
-    for start in range(first, last, _STRIP * BLOCK_STRIPS):
-        n_bytes, row_bytes = min(_STRIP * BLOCK_STRIPS, last - start), flatten(layout.row_bytes)[start:]
+    for start in range(first, last, STRIP * BLOCK_STRIPS):
+        n_bytes, row_bytes = min(STRIP * BLOCK_STRIPS, last - start), flatten(layout.row_bytes)[start:]
         for top in range(0, len(order), BLOCK_ROWS):
             rows, starts = order[top : top + BLOCK_ROWS], layout.byte_cells[start:]
             _count_first_strip(
                 row_bytes, width, n_bytes, rows, cells, block_cells, block_codes, starts, histogram
             )
-            for strip in range(1, (n_bytes + _STRIP - 1) // _STRIP):
-                done, copies = _STRIP * strip, block_cells[: len(rows)]
+            for strip in range(1, (n_bytes + STRIP - 1) // STRIP):
+                done, copies = STRIP * strip, block_cells[: len(rows)]
                 _count_later_strip(block_codes[strip], n_bytes - done, copies, starts[done:], histogram)
 
 
 @inline
-def _count_row(codes: Any, first: int, n_bytes: int, cell: Any, starts: Any, histogram: Any) -> None:
-    for byte in range(_STRIP):
-        add_to(histogram, 2 * lane_of(starts, byte), 2 * codes[unsigned(first + byte)], cell)
+def count_row(
+    codes: Any, first: int, n_bytes: int, cell: Any, starts: Any, n_lanes: int, offset: int, histogram: Any
+) -> None:
+    """Add a row's cell into the bins of a strip of its bytes, `offset` elements further on."""
+    for byte in range(STRIP):
+        add_to(
+            histogram, n_lanes * lane_of(starts, byte), n_lanes * codes[unsigned(first + byte)] + offset, cell
+        )
         if byte + 1 == n_bytes:
             break
 
@@ -61,25 +66,25 @@ def _count_first_strip(
         prefetch(row_bytes, ahead * width)
         prefetch(cells, 2 * ahead)
         cell, first = load(cells, 2 * rows[i], 2), opaque(rows[i] * width)
-        if n_bytes > _STRIP:
+        if n_bytes > STRIP:
             prefetch(row_bytes, ahead * width + n_bytes - 1)
             store(block_cells, 2 * i, cell)
             for strip in range(1, BLOCK_STRIPS):
-                store(block_codes, strip * BLOCK_CODES + 8 * i, load(row_bytes, first + _STRIP * strip, 8))
-                if _STRIP * (strip + 1) >= n_bytes:
+                store(block_codes, strip * BLOCK_CODES + 8 * i, load(row_bytes, first + STRIP * strip, 8))
+                if STRIP * (strip + 1) >= n_bytes:
                     break
-        _count_row(row_bytes, first, n_bytes, cell, own_starts, histogram)
+        count_row(row_bytes, first, n_bytes, cell, own_starts, 2, 0, histogram)
 
 
 @inner
 def _count_later_strip(codes: Any, n_bytes: int, cells: Any, starts: Any, histogram: Any) -> None:
     own_starts = load(starts, 0, 8)
-    if n_bytes >= _STRIP:  # Two loops, so that each is compiled for its case.
+    if n_bytes >= STRIP:  # Two loops, so that each is compiled for its case.
         for i in range(len(cells)):
-            _count_row(codes, 8 * i, _STRIP, load(cells, 2 * i, 2), own_starts, histogram)
+            count_row(codes, 8 * i, STRIP, load(cells, 2 * i, 2), own_starts, 2, 0, histogram)
     else:
         for i in range(len(cells)):
-            _count_row(codes, 8 * i, n_bytes, load(cells, 2 * i, 2), own_starts, histogram)
+            count_row(codes, 8 * i, n_bytes, load(cells, 2 * i, 2), own_starts, 2, 0, histogram)
 
 
 @inner

@@ -10,7 +10,6 @@ from numpy import uint64 as unsigned
 from ensemble_kit.data.binning import DENSE, SPARSE
 from ensemble_kit.machine.compiling import kernel
 from ensemble_kit.parallel import blocks, each
-from ensemble_kit.trees.panel import transpose
 from ensemble_kit.trees.records import Table
 
 _BYTES_PER_GROUP = 56
@@ -111,7 +110,7 @@ def lay_out(table: Table, statistics: np.ndarray, n_threads: int, may_bundle: bo
     def fill_bytes(rows: slice) -> None:
         for first in range(0, len(found), 64):
             some = np.array([byte.codes[rows] for byte in found[first : first + 64]])
-            transpose(some, 0, layout.row_bytes[rows], first)
+            _transpose(some, layout.row_bytes[rows], first)
 
     def fill_list(number: int) -> None:
         first, last = lists[number]
@@ -171,6 +170,16 @@ def _even_spans(costs: np.ndarray, n_spans: int) -> list[tuple[int, int]]:
     middles = np.cumsum(costs) - costs / 2
     edges = np.searchsorted(middles, np.arange(n_spans) * costs.sum() / n_spans)
     return list(itertools.pairwise(sorted({*edges.tolist(), len(costs)})))
+
+
+@kernel
+def _transpose(by_column: Any, by_row: Any, first_column: int) -> None:
+    for start in range(0, len(by_row), 128):
+        some_rows = by_row[start : start + 128]
+        for position in range(len(by_column)):
+            codes = by_column[position, start:]
+            for row in range(len(some_rows)):
+                some_rows[row, unsigned(first_column + position)] = codes[row]
 
 
 @kernel

@@ -8,16 +8,16 @@ from numpy import uint64 as unsigned
 from ensemble_kit.machine.compiling import inline, inner
 from ensemble_kit.machine.instructions import opaque, prefetch
 from ensemble_kit.machine.vectors import join, load, store
-from ensemble_kit.trees.cells import round_afresh
-
-_ROWS_AHEAD = 32
+from ensemble_kit.trees.cells import are_like, round_afresh
+from ensemble_kit.trees.panel import ROWS_AHEAD, n_to_prefetch
 
 
 @inline
 def _keep_lanes(rules: Any, total: Any, kept: Any) -> tuple[int, int]:
     """List an even number of lanes that are enough to judge a split, and say how many times each counts.
 
-    Most nodes hold few of the classes. Of just two, the first says it all.
+    Most nodes hold few of the classes. Of just two, the first says it all, and the second is no longer
+    added up.
     """
     n_kept, absent = 0, 0
     for lane in range(len(total)):
@@ -25,34 +25,69 @@ def _keep_lanes(rules: Any, total: Any, kept: Any) -> tuple[int, int]:
         kept[unsigned(n_kept)], absent = opaque(lane), absent if is_kept else lane
         n_kept += is_kept
     if n_kept <= 3 and rules.skips_classes:
+        total[kept[unsigned(n_kept - 1)]] *= n_kept < 3
         return 2, 2
     kept[unsigned(n_kept)] = absent
     return n_kept + n_kept % 2, 1
 
 
 @inline
+def is_pure(rows: Any, growth: Any, slot: int, order: Any) -> bool:
+    """Whether all rows have the same targets. Mostly, the first row's cell and the node's show that not."""
+    rules, node, total, cell = (
+        growth.rules[0],
+        growth.nodes[slot],
+        growth.totals[slot],
+        growth.cells[order[0]],
+    )
+    if len(order) == 1:
+        return True
+    lane = 1
+    while lane < len(rows.centre) and total[unsigned(lane)] == 0:
+        lane += 1
+    mean, centre = cell[lane] / cell[0], rows.centre[lane - 1] * node.target_unit / node.weight_unit
+    rounding = (1 / cell[0] + len(order) / total[0]) * (1 + 2 * abs(mean) * rules.count_mask)
+    if total[lane] and abs(mean - total[lane] / total[0]) > rounding + 1e-12 * (abs(mean) + abs(centre)):
+        return False
+    first, last = 0, len(rows.centre)
+    for output in range(len(rows.centre) * rules.skips_classes):  # If it has all of a row, the others are 0.
+        if cell[unsigned(output + 1)] and rows.targets[output, order[0]] == rows.weights[order[0]]:
+            first, last = output, output + 1
+    return are_like(rows.targets[first:last], rows.weights, order[1:], order[0])
+
+
+@inline
 def load_cells(rows: Any, growth: Any, direct: Any, slot: int, order: Any) -> tuple[int, int]:
     """Fill `direct.cells`, `direct.total` and `direct.kept`, and return what `_keep_lanes` does."""
-    rules, total, cells, last = growth.rules[0], growth.totals[slot], growth.cells, len(order) - 1
-    for attempt in range(2):
-        n_kept, times = (2, 1) if len(direct.one_output) else _keep_lanes(rules, total, direct.kept)
-        size = 0
-        for pair in range(n_kept // 2):
-            first, second = (
-                (0, 1) if len(direct.one_output) else (direct.kept[2 * pair], direct.kept[2 * pair + 1])
-            )
-            copies = direct.cells[pair]
-            for i in range(len(order)):
-                prefetch(cells, order[unsigned(min(i + _ROWS_AHEAD, last))] * len(total))
-                cell = cells[unsigned(opaque(order[i]))]
-                store(copies, 2 * i, join(cell[unsigned(first)], cell[unsigned(second)]))
-                size |= abs(cell[unsigned(second)]) | abs(cell[unsigned(first)]) * (pair > 0)
-            store(direct.total, 2 * pair, join(total[unsigned(first)], total[unsigned(second)]))
-        # Else they were rounded too coarsely, beside an outlier or heavy rows that have gone elsewhere.
-        if attempt or (size >> 24 and total[0] >> 6 >= len(order) * rules.count_mask):
-            break
+    rules, total, cells, kept = growth.rules[0], growth.totals[slot], growth.cells, direct.kept
+    if _are_coarse(rules, total, cells, order):
         round_afresh(rows, order, growth.nodes[slot], rules, cells, total)
+    n_kept, times = (2, 1) if len(direct.one_output) else _keep_lanes(rules, total, kept)
+    for pair in range(n_kept // 2):
+        first, second = (0, 1) if len(direct.one_output) else (kept[2 * pair], kept[2 * pair + 1])
+        copies, n_ahead = direct.cells[pair], n_to_prefetch(len(order))
+        for i in range(len(order)):
+            if i < n_ahead:
+                prefetch(cells, order[unsigned(i + ROWS_AHEAD)] * len(total))
+            cell = cells[unsigned(opaque(order[i]))]
+            store(copies, 2 * i, join(cell[unsigned(first)], cell[unsigned(second)]))
+        store(direct.total, 2 * pair, join(total[unsigned(first)], total[unsigned(second)]))
     return n_kept // 2, times
+
+
+@inline
+def _are_coarse(rules: Any, total: Any, cells: Any, order: Any) -> bool:
+    """Whether the rows were rounded beside an outlier, or heavy rows, that have since gone elsewhere."""
+    if total[0] >> 6 < len(order) * rules.count_mask:
+        return True
+    for lane in range(1, len(total)):
+        if abs(total[lane]) >> 24 >= len(order):
+            return False
+    for row in order:
+        for lane in range(1, len(total)):
+            if abs(cells[row, lane]) >> 24:
+                return False
+    return True
 
 
 @inline

@@ -12,24 +12,25 @@ from ensemble_kit.trees.buckets import (
     MOST_RANKED,
     clear,
     count,
+    count_sides,
+    join_twins,
     number_by_range,
-    number_by_side,
     put_lane,
     rank,
     scan,
     spacing,
     take_lane,
+    twin_for,
 )
 from ensemble_kit.trees.growth import next_feature, scramble, start_drawing
 from ensemble_kit.trees.node_cells import load_cells, load_entry_cells, perfect_gain
+from ensemble_kit.trees.packing import IS_SET, IS_SPARSE, IS_STATISTIC
 from ensemble_kit.trees.panel import (
-    IS_SET,
-    IS_SPARSE,
-    IS_STATISTIC,
     WIDTH,
     find_entries,
     gather,
     gather_lane,
+    pad,
     ranges,
 )
 from ensemble_kit.trees.random_cuts import draw_cut
@@ -53,14 +54,15 @@ class Direct(NamedTuple):
     queue: Any  #: (2, n_columns + WIDTH) the drawn columns, and how many features were drawn before each
     panels: Any  #: (2, n, WIDTH) one holds the best column so far, and one takes the next
     numbers: Any  #: (2, BLOCK, WIDTH) the items' buckets, before and after ranking
-    cuts: Any  #: (WIDTH,) in an extra tree
+    cuts: Any  #: (2, WIDTH) in an extra tree: see `count_sides`
     buckets: Any
     gains: Any  #: (WIDTH,) what `scan` found
     lasts: Any
     filled: Any  #: (2, N_BUCKETS, n_lanes) one lane's buckets that hold rows, and scratch space
     listed: Any  #: (WIDTH + 1, N_BUCKETS) their numbers for each lane, and scratch space
     # These are empty unless some column is sparse.
-    marks: Any  #: (n,) `progress.first_mark` plus each row's place in the node
+    is_inside: Any  #: (n,) whether each row is in the node
+    places: Any  #: (n,) and where
     entries: Any  #: (n + 1,) which of a column's entries are in the node, and then their rows' places
     entry_cells: Any  #: (n_pairs, n + 1, 2)
 
@@ -81,20 +83,16 @@ class _Panel(NamedTuple):
 
 
 @inline
-def search(table: Any, source: Any, rows: Any, growth: Any, direct: Any, slot: int, order: Any) -> int:
+def search(table: Any, packed: Any, rows: Any, growth: Any, direct: Any, slot: int, order: Any) -> int:
     """Make a node's choice. Returns `WIDTH * panel + lane` for where its codes are, or -1 if it has none."""
     rules, progress, node = growth.rules[0], growth.progress[0], growth.nodes[slot]
     choice, status, queue = growth.choices[slot], growth.status[slot], direct.queue
     n_pairs, times = load_cells(rows, growth, direct, slot, order)
     total = direct.total[: 2 * n_pairs]
-    if len(direct.marks):
-        progress.first_mark += len(direct.marks)
-        for i in range(len(order)):
-            direct.marks[order[i]] = progress.first_mark + i
     reset_choice(rules, node, choice)
     start_drawing(growth, slot)
     ceiling, found, best = np.inf, -1, -1.0
-    if len(order) <= 8 < rules.max_features:
+    if 2 < len(order) <= 8 < rules.max_features:
         ceiling = perfect_gain(direct.cells, total, len(order))
     head = n_queued = n_drawn = n_allowed = n_varying = n_failed = 0
     previous, is_over = -1, False
@@ -108,7 +106,7 @@ def search(table: Any, source: Any, rows: Any, growth: Any, direct: Any, slot: i
         if head == n_queued:
             break
         side = (found >> 3 ^ 1) & 1
-        panel = _fill(table, source, rows, growth, direct, order, total, head, n_queued, side)
+        panel = _fill(table, packed, rows, direct, order, total, head, n_queued, side)
         n_lanes, is_over = panel.n_lanes, False
         for lane in range(panel.n_lanes):  # As if the features were drawn, and found constant, one by one.
             feature = unsigned(table.columns[unsigned(queue[0, unsigned(head + lane)])].feature)
@@ -122,6 +120,8 @@ def search(table: Any, source: Any, rows: Any, growth: Any, direct: Any, slot: i
             status[feature] -= is_new * (CONSTANT - USABLE)
             n_varying += is_new
         head += n_lanes
+        if len(order) == 2 and rules.is_plain:  # Any column that parts them is as good as another.
+            n_lanes, ceiling = min(n_lanes, lowest_bit(panel.varying | 1 << WIDTH) + 1), 0.0
         if panel.varying & ((1 << n_lanes) - 1):
             lane, best = _try_panel(
                 table, growth, direct, slot, len(order), total, panel, n_lanes, best, ceiling
@@ -136,24 +136,25 @@ def search(table: Any, source: Any, rows: Any, growth: Any, direct: Any, slot: i
 
 @inline
 def _fill(
-    table: Any, source: Any, rows: Any, growth: Any, direct: Any, order: Any, total: Any,
+    table: Any, packed: Any, rows: Any, direct: Any, order: Any, total: Any,
     head: int, n_queued: int, side: int,
 ) -> Any:  # fmt: skip
     """Fill a panel from the queue. A sparse column has one to itself, whose items are its entries in the
     node and then one for all other rows."""
     columns, codes = load(direct.queue, head, WIDTH), direct.panels[side]
-    kinds, n_items, cells = pick(source.kinds, 0, columns), len(order), direct.cells
+    kinds, n_items, cells = pick(packed.kinds, 0, columns), len(order), direct.cells
     n_lanes = lowest_bit(bits_of(kinds & IS_SPARSE != 0) | 1 << min(n_queued - head, WIDTH))
     if n_lanes:
-        gather(source, columns, order, codes)
+        gather(packed, columns, kinds, order, codes)
         waiting = bits_of(kinds & IS_STATISTIC != 0) & ((1 << n_lanes) - 1)
         while waiting:
             lane, waiting = lowest_bit(waiting), waiting & (waiting - 1)
             gather_lane(rows.statistics[table.columns[lane_of(columns, lane)].start], order, codes, lane)
     else:
-        n_entries = load_entries(table, growth, direct, lane_of(columns, 0), order, codes)
+        n_entries = load_entries(table, direct, lane_of(columns, 0), order, codes)
         load_entry_cells(direct.cells, total, direct.entries[:n_entries], direct.entry_cells)
         n_lanes, n_items, cells = 1, min(n_entries + 1, len(order)), direct.entry_cells
+    pad(codes, n_items)
     low, high, has_missing = ranges(codes, n_items)
     missing, used = bits_of(has_missing), (1 << n_lanes) - 1
     varying = bits_of(low < high) | bits_of(low == high) & missing
@@ -161,14 +162,14 @@ def _fill(
 
 
 @inner
-def load_entries(table: Any, growth: Any, direct: Any, position: int, order: Any, codes: Any) -> int:
+def load_entries(table: Any, direct: Any, position: int, order: Any, codes: Any) -> int:
     """Put the codes of a sparse column's entries in a panel, then its usual code, and count the entries."""
-    column, first_mark, entries = table.columns[position], growth.progress[0].first_mark, direct.entries
+    column, entries = table.columns[position], direct.entries
     entry_rows = table.entry_rows[column.start : column.stop]
-    n_entries = find_entries(entry_rows, direct.marks, first_mark, order, entries)
+    n_entries = find_entries(entry_rows, direct.is_inside, order, entries)
     for i in range(n_entries):
         store(codes, WIDTH * i, repeat(table.entry_codes[unsigned(column.start + entries[i])], WIDTH))
-        entries[i] = direct.marks[entry_rows[entries[i]]] - first_mark
+        entries[i] = direct.places[entry_rows[entries[i]]]
     store(codes, WIDTH * n_entries, repeat(column.usual_code, WIDTH))
     return n_entries
 
@@ -184,23 +185,28 @@ def _try_panel(
     """
     rules, node, choice, left = growth.rules[0], growth.nodes[slot], growth.choices[slot], growth.lefts[slot]
     n_pairs, n_items, kinds, used = len(total) // 2, panel.n_items, panel.kinds, (1 << n_lanes) - 1
-    base, shift = spacing(panel.low, panel.high, kinds, n_rows)
-    sizes = where(load(_LANES, 0, WIDTH) < n_lanes, (max(panel.high - base, 0) >> shift) + 1, 0)
+    first, shift = spacing(panel.low, panel.high, kinds, n_rows)
+    sizes = where(load(_LANES, 0, WIDTH) < n_lanes, max(panel.high - first >> shift, 0) + 2, 0)
     n_buckets, sets = greatest(where(kinds & IS_SET != 0, 0, sizes)), bits_of(kinds & IS_SET != 0) & used
     is_ranked = n_items <= MOST_RANKED and n_buckets > n_items + 1 and not rules.random_cuts
-    n_buckets = n_items + 1 if is_ranked else n_buckets
     if rules.random_cuts:
         _draw_cuts(table, direct, node, panel, panel.varying & used)
+        for lane in range(0, n_lanes, 4):
+            has_missing = panel.missing >> lane & 15 != 0
+            count_sides(
+                panel.codes, panel.cells, n_items, total, lane, direct.cuts, has_missing, direct.buckets
+            )
         n_buckets, sets = 3, 0
-    for first in range(0, n_items, BLOCK):
-        size, numbers = min(BLOCK, n_items - first), direct.numbers[0]
-        if rules.random_cuts:
-            number_by_side(panel.codes, first, size, load(direct.cuts, 0, WIDTH), kinds, numbers)
-        else:
-            number_by_range(panel.codes, first, size, base, shift, numbers)
-        if is_ranked:
-            rank(numbers, size, kinds, direct.numbers[1])
-        count(direct.numbers[int(is_ranked)], panel.cells, first, size, n_pairs, n_lanes, direct.buckets)
+    else:
+        twin, numbers = twin_for(n_items, greatest(sizes)), direct.numbers
+        for start in range(0, n_items, BLOCK):
+            size = min(BLOCK, n_items - start)
+            number_by_range(panel.codes, start, size, first, shift, twin, numbers[0])
+            if is_ranked:
+                rank(numbers[0], size, kinds, numbers[1])
+            count(numbers[int(is_ranked)], panel.cells, start, size, n_pairs, n_lanes, direct.buckets)
+        join_twins(direct.buckets, n_pairs, greatest(sizes), twin)
+        n_buckets = n_items + 1 if is_ranked else n_buckets
 
     winner, last, n_scanned, waiting = -1, 0, n_buckets, sets if rules.is_plain else used
     while waiting:
@@ -231,7 +237,7 @@ def _try_panel(
                     )
                 left[unsigned(place if len(direct.one_output) else direct.kept[place])] = left_sum
             take_cut(choice, best, panel.missing >> winner & 1, last < 0, left[0], total[0])
-        clear(direct.buckets, n_pairs, n_scanned)
+    clear(direct.buckets, n_pairs, n_scanned)
     if winner < 0:
         return -1, best
 
@@ -240,12 +246,12 @@ def _try_panel(
         listed = direct.listed[winner]
         choice.cut = set_of(listed[: listed[len(listed) - 1]], last, choice.missing_right)
     elif rules.random_cuts and lane_of(kinds, winner) & IS_SET:
-        choice.cut = 1 if last == 2 else direct.cuts[winner] & 0xFFFFFFFF | choice.missing_right
+        choice.cut = 1 if last == 2 else direct.cuts[1, winner] | choice.missing_right
     else:
         last = _before_ranking(direct.numbers, n_items, winner, last) if is_ranked else last
-        choice.cut = lane_of(base + (last + 1 << shift) - 1, winner)
+        choice.cut = lane_of(first + (last << shift) - 1, winner)
         if rules.random_cuts:
-            choice.cut = direct.cuts[winner] if last == 1 else 1 << 16
+            choice.cut = direct.cuts[0, winner] if last == 1 else 1 << 16
         if choice.cut >= lane_of(panel.high, winner):  # Missing values against all others.
             choice.threshold = np.inf
     return winner, best
@@ -271,9 +277,11 @@ def _draw_cuts(table: Any, direct: Any, node: Any, panel: Any, waiting: int) -> 
         column = table.columns[unsigned(position)]
         bits = scramble(node.seed + column.rank) >> 32
         values = table.lowest[column.first_bin : column.first_bin + column.n_bins]
-        direct.cuts[unsigned(lane)] = draw_cut(
-            direct.knots[unsigned(position)], values, column.is_set, low, high, bits
+        cut, cuts = (
+            draw_cut(direct.knots[unsigned(position)], values, column.is_set, low, high, bits),
+            direct.cuts[:, unsigned(lane)],
         )
+        cuts[0], cuts[1] = cut | column.is_set << 16, cut * column.is_set
 
 
 @inline
@@ -289,7 +297,8 @@ def _scan_lanes(
     winner = -1
     for lane in range(n_lanes):
         gain = direct.gains[lane]
-        is_better = opaque((gain > best * (1 + NEAR_TIE)) & (gain >= 0) & (best < ceiling))
+        is_better = opaque((gain > best * (1 + NEAR_TIE)) & (best < ceiling) & (panel.varying >> lane & 1))
+        is_better &= gain >= 0
         winner += (lane - winner) * is_better
         best = gain if is_better else best
     return winner, direct.lasts[unsigned(max(winner, 0))], best

@@ -49,6 +49,8 @@ def draw_cut(knots: Any, values: Any, is_set: int, low: int, high: int, bits: in
     """A cut, as in CHOICE, that parts codes `low` and `high` if they differ. It takes 31 random bits."""
     if is_set:
         return bits << 1 & ~(1 << low) | 1 << high
+    if high - low <= 1:
+        return low
     start = _value_at(knots, values, low)
     value = start + (_value_at(knots, values, high) - start) * (bits / (1 << 31))
     knot = 8 * bit_count(bits_of(load(knots, _EIGHTHS, 8) <= value) >> 1)

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ensemble_kit.data.binning import Binned
+
 
 def _record(integers: str, floats: str = "") -> np.dtype:
     fields = [(name, "i8") for name in integers.split()] + [(name, "f8") for name in floats.split()]
@@ -26,7 +28,7 @@ RULES = _record(
 
 #: What changes as the tree grows. `target_unit` and `weight_unit` are the root's.
 PROGRESS = _record(
-    "n_splits n_leaves n_open n_free n_features seed prime place stride first_mark", "target_unit weight_unit"
+    "n_splits n_leaves n_open n_free n_features seed prime place stride", "target_unit weight_unit"
 )
 
 #: A node that may yet be split. Its floats are in cell units: the user's, times `weight_unit` for weights
@@ -57,6 +59,14 @@ class Table(NamedTuple):
     entry_codes: Any
     monotone: Any  #: (n_columns,) -1, 0 or 1
     interactions: Any  #: (n, 2) pairs of group and feature; a path may use the features of one group only
+
+    @classmethod
+    def of(cls, binned: Binned, n_features: int, monotone: Any = None, interactions: Any = None) -> "Table":
+        first_column = np.searchsorted(binned.columns["feature"], np.arange(n_features + 1))
+        arrays = binned.lowest, binned.highest, binned.codes, binned.entry_rows, binned.entry_codes
+        monotone = np.zeros(n_features, dtype=np.int64) if monotone is None else monotone
+        interactions = np.empty((0, 2), dtype=np.int64) if interactions is None else interactions
+        return cls(binned.columns, first_column, *arrays, monotone[binned.columns["feature"]], interactions)
 
 
 class Rows(NamedTuple):

@@ -1,8 +1,7 @@
-"""The best single cut for a weighted classification, from rows that were sorted once.
+"""The best single cut for a weighted classification: exact, though it starts from a histogram.
 
-A numeric column lists its rows in three runs: those with no value, those below its most common value in
-ascending order, and those above it in descending order. Rows with that value are left out, which makes
-sparse and two-valued columns cheap. An entry is a row number, plus `CUT` if a cut may follow it.
+The histogram gives the merit of each cut between bins, and a bound for the cuts inside each bin. Only a bin
+whose bound reaches the best merit is *opened*, and its rows tried one by one in `sorted_bins`' order.
 """
 
 from typing import Any, NamedTuple
@@ -11,139 +10,176 @@ import numpy as np
 from numpy import uint64 as unsigned
 
 from ensemble_kit.machine.compiling import inline, inner, kernel
+from ensemble_kit.machine.instructions import assume, opaque
+from ensemble_kit.trees.sorted_bins import CUT
 
-CUT = 1 << 31
 N_CODES = 33  # Of a set column: missing, 31 categories, and the pool of rare ones.
 _MAX_PAIRED = 8
 
+#: A cut: after bin `code` or, if `entry` is not -1, after that entry inside it. In a set, `code` has the
+#: bits of the pooled codes that go right.
+FOUND = np.dtype([("code", "i8"), ("entry", "i8"), ("missing_left", "i8")])
 
-class Sorted(NamedTuple):
+
+class Search(NamedTuple):
+    columns: Any  #: COLUMN records
+    first_cells: Any  #: (n_columns,) where each column's bins start in the histogram, or -1 if it is constant
+    is_mixed: Any  #: (n_cells,) whether a bin has several values
+    pools: Any  #: (n_sets, N_CODES - 1) the code that each code counts as
+    set_rows: Any  #: (n_columns,) a set column's row in `pools`
+    spans: Any  #: see `SortedBins`
     entries: Any
-    runs: Any  #: (n_columns, 4) where each column's three runs start and end
-    set_rows: Any  #: (n_columns,) the column's row in `set_codes`, or -1 if it is numeric
-    set_codes: Any  #: (n_sets, n)
-    labels: Any  #: (n,) class positions
-
-
-class Weights(NamedTuple):
-    """Integers, so that sums are exact."""
-
-    rows: Any  #: (n,); with two classes, negative for the first
-    classes: Any  #: (k,)
+    labels: Any
     use_gini: bool
 
 
-@kernel
-def round_weights(labels: Any, weights: Any, unit: float, rounded: Any, classes: Any) -> None:
-    if len(classes) == 2:
-        total = signed = 0
-        for row in range(len(labels)):
-            weight = int(weights[row] * unit + 0.5)
-            rounded[row] = weight * (2 * labels[row] - 1)
-            total, signed = total + weight, signed + rounded[row]
-        classes[0], classes[1] = (total - signed) // 2, (total + signed) // 2
-    else:
-        for row in range(len(labels)):
-            rounded[row] = int(weights[row] * unit + 0.5)
-            classes[unsigned(labels[row])] += rounded[row]
+class Weights(NamedTuple):
+    """One stump's integer weights, and what has been worked out from them."""
+
+    rows: Any  #: (n,)
+    classes: Any  #: (k,)
+    histogram: Any  #: (k, n_cells + 1)
+    bounds: Any  #: (n_cells,)
+    sums: Any  #: (3 + N_CODES, k) the first row gets the left of the cut that is found; then scratch space
+    paired: Any  #: (_MAX_PAIRED,)
+    found: Any  #: (1,) FOUND
+
+
+def weights_of(rows: np.ndarray, histogram: np.ndarray) -> Weights:
+    sums, paired = np.zeros((3 + N_CODES, len(histogram)), np.int64), np.empty(_MAX_PAIRED, np.int64)
+    bounds, found = np.zeros(histogram.shape[1] - 1), np.zeros(1, FOUND)
+    return Weights(rows, histogram[:, -1].copy(), histogram, bounds, sums, paired, found)
 
 
 @inline
-def _merit(weights: Any, side: Any, extra: Any, n_extra: int) -> float:
-    """For `side + n_extra * extra` against the rest: the weight classified rightly, or Gini's like."""
+def _merit(use_gini: bool, classes: Any, left: Any) -> float:
+    """For `left` against the rest: the weight classified rightly, or Gini's like."""
     top = other_top = size = other_size = 0
     squares = other_squares = 0.0
-    for label in range(len(side)):
-        here = side[label] + n_extra * extra[label]
-        there = weights.classes[label] - here
-        top, other_top, size, other_size = (
-            max(top, here),
-            max(other_top, there),
-            size + here,
-            other_size + there,
-        )
-        squares, other_squares = squares + float(here) ** 2, other_squares + float(there) ** 2
-    if weights.use_gini:
-        return squares / max(size, 1) + other_squares / max(other_size, 1)
-    return float(top + other_top)
+    for label in range(len(classes)):
+        here, there = opaque(left[label]), classes[label] - left[label]
+        if use_gini:
+            size, other_size = size + here, other_size + there
+            squares, other_squares = squares + float(here) ** 2, other_squares + float(there) ** 2
+        else:
+            top, other_top = max(top, here), max(other_top, there)
+    return squares / max(size, 1) + other_squares / max(other_size, 1) if use_gini else float(top + other_top)
 
 
 @inline
-def _add(table: Any, weights: Any, entries: Any, sums: Any) -> None:
-    for entry in entries:
-        sums[unsigned(table.labels[entry % CUT])] += abs(weights.rows[entry % CUT])
+def _bound(use_gini: bool, classes: Any, left: Any, inside: Any) -> float:
+    """No cut that adds a part of `inside` to `left` has more merit than this, unless no cut at all has too."""
+    if not use_gini:  # At best, one class's rows all go left and another's all go right.
+        best = most_left = most_right = 0
+        for label in range(len(classes)):
+            here, there = opaque(left[label] + inside[label]), classes[label] - left[label]
+            best = max(best, here + most_right, there + most_left)
+            most_left, most_right = max(most_left, here), max(most_right, there)
+        return float(best)
+    whole = before = size = 0
+    for label in range(len(classes)):
+        whole, before, size = whole + opaque(classes[label]), before + left[label], size + inside[label]
+    plain = squares = 0.0
+    for label in range(len(classes)):  # The gain grows with each class's excess over its share of the left.
+        share = opaque(classes[label]) * (1 / whole)
+        excess = left[label] - share * before
+        plain += share * classes[label]
+        squares += max(excess + (1 - share) * inside[label], share * (size - inside[label]) - excess) ** 2
+    least = min(float(before) * (whole - before), float(before + size) * (whole - before - size))
+    return plain + squares * whole / least if least > 0 else np.inf
 
 
-@inner
-def _scan(table: Any, weights: Any, column: int, floor: float, sums: Any, found: Any) -> float:
-    """The best merit of a numeric column. `found` gets the lowest cut whose merit reaches `floor`: its run,
-    how many of the run's entries come before it, and whether the missing rows join those."""
-    runs, missing, side = table.runs[column], sums[0], sums[1]
-    missing[:] = side[:] = 0
-    _add(table, weights, table.entries[runs[0] : runs[1]], missing)
-    best = _merit(weights, side, missing, 1)
-    found[0], found[1], found[2] = 2, 0, 1  # Missing against the rest is the highest cut of all.
-    for run in (2, 1):
-        side[:] = 0
-        entries, is_found = table.entries[runs[run] : runs[run + 1]], False
-        for i in range(len(entries)):
-            row = entries[i] % CUT
-            side[unsigned(table.labels[row])] += abs(weights.rows[row])
-            if entries[i] >= CUT:
-                for joins in range(1 + (runs[1] > runs[0])):
-                    merit = _merit(weights, side, missing, joins)
-                    best = max(best, merit)
-                    if merit >= floor and not (is_found and run == 1):
-                        found[0], found[1], found[2], is_found = run, i + 1, joins, True
+@inline
+def _try(search: Any, weights: Any, code: int, entry: int, missing_left: int, floor: float) -> float:
+    """The merit of the cut whose left is `sums[1]`. It is found if it is the lowest to reach `floor`."""
+    merit, found = _merit(search.use_gini, weights.classes, weights.sums[1]), weights.found[0]
+    if merit >= floor and (
+        code < found.code or (code == found.code and unsigned(entry) < unsigned(found.entry))
+    ):
+        found.code, found.entry, found.missing_left = code, entry, missing_left
+        for label in range(len(weights.classes)):
+            weights.sums[0, label] = opaque(weights.sums[1, label])
+    return merit
+
+
+@inline
+def _open(search: Any, weights: Any, cell: int, code: int, missing_left: int, floor: float) -> float:
+    """Try the cuts inside a bin, whose sums are `sums[2]`, as its rows move from there to `sums[1]`."""
+    left, inside, labels, best = weights.sums[1], weights.sums[2], search.labels, 0.0
+    start, stop = search.spans[cell, 0], search.spans[cell, 1]
+    for entry in range(start, stop - 1):
+        row = search.entries[unsigned(entry)] % CUT
+        if row < len(labels):
+            left[unsigned(labels[row])] += weights.rows[row]
+            inside[unsigned(labels[row])] -= weights.rows[row]
+        else:  # All the zeros: what is left of the bin, less the later entries.
+            for label in range(len(left)):
+                left[label], inside[label] = left[label] + opaque(inside[label]), 0
+            for later in search.entries[entry + 1 : stop]:
+                left[labels[later % CUT]] -= weights.rows[later % CUT]
+                inside[labels[later % CUT]] += weights.rows[later % CUT]
+        if search.entries[unsigned(entry)] >= CUT:
+            best = max(best, _try(search, weights, code, entry, missing_left, floor))
     return best
 
 
 @inline
-def _scan_two_classes(table: Any, weights: Any, column: int) -> float:
-    """`_scan`'s result, from the extremes of one running sum: the least error is at one of them."""
-    runs, missing, lowest, highest = table.runs[column], 0, 0, 0
-    for entry in table.entries[runs[0] : runs[1]]:
-        missing += weights.rows[entry % CUT]
-    for run in (1, 2):
-        entries, running = table.entries[runs[run] : runs[run + 1]], 0
-        for i in range(len(entries)):
-            running += weights.rows[unsigned(entries[i] & (CUT - 1))]
-            at_cut = running & -np.int64(entries[i] >> 31)
-            lowest, highest = min(lowest, at_cut), max(highest, at_cut)
-    first, second = weights.classes[0], weights.classes[1]
-    return float(max(first + highest + max(missing, 0), second - lowest - min(missing, 0)))
+def _scan(search: Any, weights: Any, position: int, bar: float, floor: float) -> float:
+    """The best merit of a numeric column, opening the bins whose bound reaches `bar`. If that is infinite, it
+    opens none, and writes the bounds instead."""
+    first, left, inside, best = search.first_cells[position], weights.sums[1], weights.sums[2], 0.0
+    has_missing = False
+    for label in range(len(left)):
+        has_missing |= weights.histogram[label, first] > 0
+    weights.found[0].code = 256
+    for missing_left in range(1 + has_missing):
+        for label in range(len(left)):
+            left[label] = opaque(weights.histogram[label, first] * missing_left)
+        for code in range(1, search.columns[position].n_bins + 1):
+            cell = unsigned(first + code)
+            for label in range(len(left)):
+                inside[label] = opaque(weights.histogram[label, cell])
+            if search.is_mixed[cell]:
+                if bar == np.inf:
+                    bound = _bound(search.use_gini, weights.classes, left, inside)
+                    weights.bounds[cell] = max(weights.bounds[cell], bound)
+                elif weights.bounds[cell] >= bar:
+                    best = max(best, _open(search, weights, first + code, code, missing_left, floor))
+            for label in range(len(left)):
+                left[label] += opaque(inside[label])
+            best = max(best, _try(search, weights, code, -1, missing_left, floor))
+    return best
 
 
 @inner
-def _best_set(table: Any, weights: Any, column: int, sums: Any, found: Any) -> float:
-    """The best merit of a set column; `found[0]` gets the bits of the codes that go right.
+def _best_set(search: Any, weights: Any, position: int) -> float:
+    """The best merit of a set column, which is always found.
 
     For each pair of classes, every category goes to the one that it has more of.
     """
-    codes, side, by_code = table.set_codes[table.set_rows[column]], sums[0], sums[2:]
-    sums[:] = 0
-    for row in range(len(codes)):  # Four tables in turn, so that an addition need not wait for the last.
-        by_code[unsigned((row & 3) * N_CODES + codes[row]), unsigned(table.labels[row])] += abs(
-            weights.rows[row]
-        )
-    for code in range(N_CODES, 4 * N_CODES):
-        for label in range(len(side)):
-            by_code[code % N_CODES, label] += by_code[code, label]
-    best, classes, paired = -1.0, weights.classes, found[3:]
-    n_paired = _heaviest(classes, paired)
-    for first in paired[:n_paired]:
-        for second in paired[:n_paired]:
+    classes, left, by_code, best = weights.classes, weights.sums[1], weights.sums[3:], -1.0
+    by_code[:] = 0
+    for code in range(search.columns[position].n_bins + 1):
+        for label in range(len(classes)):
+            pooled = search.pools[search.set_rows[position], code]
+            by_code[pooled, label] += opaque(weights.histogram[label, search.first_cells[position] + code])
+    paired = weights.paired[: _heaviest(classes, weights.paired)]
+    for first in paired:
+        for second in paired:
             if first < second:
-                scale = classes[first] / max(classes[second], 1) if weights.use_gini else 1.0
-                side[:], bits = 0, 0
+                scale, bits = classes[first] / max(classes[second], 1) if search.use_gini else 1.0, 0
+                for label in range(len(classes)):
+                    left[label] = opaque(classes[label])
                 for code in range(N_CODES):
                     if by_code[code, second] * scale > by_code[code, first]:
                         bits |= 1 << code
-                        for label in range(len(side)):
-                            side[label] += by_code[code, label]
-                merit = _merit(weights, side, side, 0)
+                        for label in range(len(classes)):
+                            left[label] -= opaque(by_code[code, label])
+                merit = _merit(search.use_gini, classes, left)
                 if merit > best:
-                    best, found[0] = merit, bits
+                    best, weights.found[0].code = merit, bits
+                    for label in range(len(classes)):
+                        weights.sums[0, label] = opaque(left[label])
     return best
 
 
@@ -162,45 +198,29 @@ def _heaviest(classes: Any, out: Any) -> int:
     return n_found
 
 
-def new_scratch(n_classes: int) -> tuple[np.ndarray, np.ndarray]:
-    return np.empty((2 + 4 * N_CODES, n_classes), dtype=np.int64), np.zeros(3 + _MAX_PAIRED, dtype=np.int64)
-
-
 @kernel
-def score_columns(table: Any, weights: Any, columns: Any, merits: Any, sums: Any, found: Any) -> None:
-    """The best merit of each column listed. Column -1 stands for no cut at all."""
-    for i in range(len(columns)):
-        if columns[i] < 0:
-            merits[i] = _merit(weights, weights.classes, weights.classes, 0)
-        elif table.set_rows[columns[i]] >= 0:
-            merits[i] = _best_set(table, weights, columns[i], sums, found)
-        elif len(weights.classes) == 2 and not weights.use_gini:
-            merits[i] = _scan_two_classes(table, weights, columns[i])
+def score_columns(search: Any, weights: Any, columns: Any, bar: float, floor: float, merits: Any) -> None:
+    """The best merit of each column listed, and the last one's lowest cut that reaches `floor`.
+
+    Column -1 stands for no cut at all.
+    """
+    for i, position in enumerate(columns):
+        if position < 0 or search.first_cells[position] < 0:
+            merits[i] = _merit(search.use_gini, weights.classes, weights.classes)
+        elif search.columns[position].is_set:
+            merits[i] = _best_set(search, weights, position)
+        elif (
+            len(weights.classes) == 2 and not search.use_gini
+        ):  # Two calls, so that each is compiled for its case.
+            assume(weights.sums.shape[1] == 2)
+            merits[i] = _scan(search, weights, position, bar, floor)
         else:
-            merits[i] = _scan(table, weights, columns[i], np.inf, sums, found)
+            merits[i] = _scan(search, weights, position, bar, floor)
 
 
 @kernel
-def place_rows(
-    table: Any, weights: Any, column: int, floor: float, sums: Any, found: Any, is_right: Any
-) -> None:
-    """Mark the rows right of the column's first cut that reaches `floor`, and add them up in `sums[0]`."""
-    if table.set_rows[column] >= 0:
-        _best_set(table, weights, column, sums, found)
-        codes = table.set_codes[table.set_rows[column]]
-        for row in range(len(codes)):
-            is_right[row] = (found[0] >> codes[row]) & 1
-        sums[0, :] = 0
-        for code in range(N_CODES):
-            for label in range(sums.shape[1]):
-                sums[0, label] += sums[2 + code, label] * ((found[0] >> code) & 1)
-        return
-    _scan(table, weights, column, floor, sums, found)
-    runs, side_is_right = table.runs[column], found[0] == 2
-    is_right[:], sums[0, :] = not side_is_right, 0
-    for start, length in ((runs[found[0]], found[1]), (runs[0], (runs[1] - runs[0]) * found[2])):
-        _add(table, weights, table.entries[start : start + length], sums[0])
-        for entry in table.entries[start : start + length]:
-            is_right[entry % CUT] = side_is_right
-    for label in range(sums.shape[1] * (not side_is_right)):
-        sums[0, label] = weights.classes[label] - sums[0, label]
+def choose_by_side(is_right: Any, shares: Any, by_class: Any) -> None:
+    for label in range(len(by_class)):
+        left, right, out = shares[0, label], shares[1, label], by_class[label]
+        for row in range(len(is_right)):
+            out[row] = right if is_right[row] else left

@@ -187,7 +187,7 @@ def _is_pure(rows: Any, growth: Any, slot: int) -> bool:
         order = rows_of(growth, slot, part)
         if len(order):
             first = int(order[0]) if first < 0 else first
-            pure &= are_like(rows, order, first)
+            pure &= are_like(rows.targets, rows.weights, order, first)
     return pure
 
 

@@ -42,6 +42,11 @@ class Tree:
     def output(self, data: Data) -> np.ndarray:
         return Forest.of_one(self).output(data)
 
+    def training_output(self, data: Data, encoding: Encoding, statistics: np.ndarray) -> np.ndarray:
+        """`output` for training rows: by their cross-fitted statistics, if those are what it learned from."""
+        is_own = len(statistics) and self.encoding.digest == encoding.digest
+        return Forest.of_one(self).output(data, statistics if is_own else None)
+
     def apply(self, data: Data) -> np.ndarray:
         """The node that each row ends in."""
         numbered = attrs.evolve(self, values=self.leaf_nodes[:, None].astype(float), value_rows=None)
