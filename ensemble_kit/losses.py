@@ -12,18 +12,23 @@ A loss of your own needs only `value` and `gradient` (see `ensemble_kit.protocol
     max_step                         the most that a leaf may be
 """
 
+import math
 from typing import Any, ClassVar
 
 import attrs
 import numpy as np
 
 from ensemble_kit.machine.loss_terms import (
+    CHUNK,
+    LOGISTIC,
+    SOFTMAX,
+    SQUARED,
+    Pass,
+    descend,
     exp_in_place,
-    logistic_terms,
-    softmax_in_place,
-    softmax_terms,
-    squared_terms,
+    softmax,
 )
+from ensemble_kit.machine.team import NO_BOARD
 
 __all__ = [
     "AbsoluteError", "Exponential", "Gamma", "Huber", "LogLoss", "Poisson", "Quantile", "Softmax",
@@ -57,33 +62,32 @@ class BuiltInLoss:
 
 
 class CompiledLoss(BuiltInLoss):
-    """The common losses are one pass of a kernel, which also weighs the rows."""
+    """A common loss, whose formulas are in `machine.loss_terms`."""
 
-    joins_columns: ClassVar[bool] = False  #: whether a row of scores has one value, rather than one each
-
-    def descend(self, *arrays: Any) -> None:
-        """Call the kernel: see `loss_terms`."""
-        raise NotImplementedError
+    formula: ClassVar[tuple[int, ...]]
 
     def terms(self, y: np.ndarray, scores: np.ndarray) -> Terms:
-        y, scores = np.broadcast_arrays(y, scores)
-        given = [
-            np.array(a.T if self.joins_columns else a.reshape(1, -1), float, order="C") for a in (y, scores)
-        ]
-        downhill, curvature = np.empty((2, *given[0].shape))
-        value = np.empty(downhill.shape[1])
-        self.descend(*given, np.ones(len(value)), 0, value, downhill, curvature)
-        if self.joins_columns:
-            return value, -downhill.T, curvature.T
-        return value.reshape(y.shape), -downhill.reshape(y.shape), curvature.reshape(y.shape)
+        (y, scores), joins_columns = np.broadcast_arrays(y, scores), self.formula is SOFTMAX
+        labels, given = (
+            np.array(a.T if joins_columns else a.reshape(1, -1), float, order="C") for a in (y, scores)
+        )
+        n_rows, n_chunks = given.shape[1], -(-given.shape[1] // CHUNK)
+        rows = Pass(
+            labels, given, np.ones(n_rows), np.empty_like(given), np.empty_like(given), np.empty(n_chunks)
+        )
+        values = np.empty((n_chunks, CHUNK))
+        descend(self.formula, rows, given[:0], 0.0, 0, n_chunks, values, NO_BOARD, 1)
+        value = values.ravel()[:n_rows]
+        if joins_columns:
+            return value, -rows.downhill.T, rows.curvature.T
+        return value.reshape(y.shape), -rows.downhill.reshape(y.shape), rows.curvature.reshape(y.shape)
 
 
 @attrs.frozen
 class SquaredError(CompiledLoss):
     """Half the squared error. The prediction is the mean."""
 
-    def descend(self, *arrays: Any) -> None:
-        squared_terms(*arrays)
+    formula = SQUARED
 
     def constant(self, y: np.ndarray, weights: np.ndarray) -> float:
         return y[0] + np.average(y - y[0], weights=weights)  # Exact for a constant target.
@@ -138,7 +142,7 @@ class Huber(BuiltInLoss):
 
     def terms(self, y: np.ndarray, scores: np.ndarray) -> Terms:
         error, delta = scores - y, self.delta or 1.0
-        slope = error.clip(-delta, delta)
+        slope = np.minimum(np.maximum(error, -delta), delta)
         return slope * (error - slope / 2), slope, 1.0
 
     def constant(self, y: np.ndarray, weights: np.ndarray) -> float:
@@ -146,8 +150,12 @@ class Huber(BuiltInLoss):
 
     def leaf_value(self, y: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> float:
         """One step from the median toward the minimum."""
-        median = self.constant(y - scores, weights)
-        return median - (self.gradient(y, scores + median) * weights).sum() / weights.sum()
+        errors, delta = y - scores, self.delta or 1.0
+        median = self.constant(errors, weights)
+        errors -= median
+        return median + weighted_mean(
+            np.minimum(np.maximum(errors, -delta, out=errors), delta, out=errors), weights
+        )
 
 
 @attrs.frozen
@@ -202,9 +210,7 @@ class LogLoss(CompiledLoss):
     """The logistic loss, for two classes. The score is the log-odds."""
 
     max_step: ClassVar[float] = 10.0
-
-    def descend(self, *arrays: Any) -> None:
-        logistic_terms(*arrays)
+    formula = LOGISTIC
 
     def constant(self, y: np.ndarray, weights: np.ndarray) -> float:
         return float(self.link(np.average(y, weights=weights)))
@@ -242,30 +248,31 @@ class Exponential(LogLoss):
 class Softmax(CompiledLoss):
     """The cross-entropy, with a score for each class. The hessian is its diagonal."""
 
-    joins_columns: ClassVar[bool] = True
     max_step: ClassVar[float] = 10.0
-
-    def descend(self, *arrays: Any) -> None:
-        softmax_terms(*arrays)
+    formula = SOFTMAX
 
     def constant(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         scores = self.link(np.average(y, axis=0, weights=weights))
         return scores - scores.mean()
 
     def inverse_link(self, scores: np.ndarray) -> np.ndarray:
-        shares = np.array(scores.T, dtype=float, order="C")
-        softmax_in_place(shares, *np.empty((2, len(scores))))
+        shares = np.empty(scores.T.shape)
+        softmax(np.array(scores.T, dtype=float, order="C"), *np.empty((2, len(scores))), shares)
         return np.ascontiguousarray(shares.T)
 
     def link(self, predictions: np.ndarray) -> np.ndarray:
         return np.log(np.maximum(predictions, _LEAST_SHARE))
 
 
+def weighted_mean(values: np.ndarray, weights: np.ndarray) -> float:
+    return values.sum() / len(values) if weights.strides == (0,) else (values * weights).sum() / weights.sum()
+
+
 def weighted_quantile(values: np.ndarray, weights: np.ndarray, quantile: float) -> float:
     """The lowest value with that share of the weight at or below it; at exactly that, midway to the next."""
-    if weights.min() == weights.max():
+    if weights.strides == (0,) or weights.min() == weights.max():
         place = quantile * len(values)
-        low, high = max(int(np.ceil(place - 1e-9)) - 1, 0), min(int(place + 1e-9), len(values) - 1)
+        low, high = max(math.ceil(place - 1e-9) - 1, 0), min(int(place + 1e-9), len(values) - 1)
         values = np.partition(values, high)
         return float(values[high] if low == high else values[:high].max() / 2 + values[high] / 2)
     order = values.argsort()

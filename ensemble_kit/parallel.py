@@ -6,7 +6,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import joblib
 
@@ -17,12 +17,21 @@ Result = TypeVar("Result")
 SERIAL_ROWS = 50_000
 
 
+class Standby(NamedTuple):
+    """Threads that wait inside a kernel, and take errands from a board: see `machine.team`."""
+
+    board: Any
+    size: int  #: with the caller
+    dismiss: Callable[[], None]
+
+
 class _Pool:
     """The threads that one call may use. They start when first needed."""
 
     def __init__(self, n_jobs: int | None, outer: "_Pool | None") -> None:
         self.n_jobs, self.outer = n_jobs, outer
         self.cancelled = False
+        self.standby: Standby | None = None
         self._size = 0
         self._executor: ThreadPoolExecutor | None = None
 
@@ -48,8 +57,14 @@ class _Pool:
             _local.pool.close()
             _local.pool = before
 
+    def dismiss_standby(self) -> None:
+        if self.standby:
+            self.standby.dismiss()
+            self.standby = None
+
     def close(self) -> None:
         self.cancelled = True
+        self.dismiss_standby()
         if self._executor:
             self._executor.shutdown(cancel_futures=True)
 
@@ -98,12 +113,22 @@ def background(function: Callable[..., Any], *arguments: Any) -> Future[Any]:
     return _local.pool.submit(1, function, *arguments)
 
 
+def stand_by(threads: Standby) -> None:
+    """Offer waiting threads for errands, until their cores are needed for something else."""
+    _local.pool.standby = threads
+
+
+def standby() -> Standby | None:
+    return _local.pool and _local.pool.standby
+
+
 def each(function: Callable[[Item], Result], items: Sequence[Item], *, heavy: bool = True) -> list[Result]:
     """`[function(item) for item in items]` on the threads, or on this one if the work is not `heavy`."""
     if not heavy or len(items) < 2 or n_threads() == 1:
         return [function(item) for item in items]
     pool, waiting = _local.pool, collections.deque(enumerate(items))
     results: list[Any] = [None] * len(items)
+    pool.dismiss_standby()
 
     def work() -> None:
         with contextlib.suppress(_Finished):

@@ -2,6 +2,7 @@
 
 import functools
 import math
+import time
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,13 @@ from ensemble_kit.data.dataset import Data
 from ensemble_kit.losses import BuiltInLoss, CompiledLoss
 from ensemble_kit.machine.compiling import kernel
 from ensemble_kit.machine.elementary import weighted_sum
-from ensemble_kit.parallel import SERIAL_ROWS, blocks, each
+from ensemble_kit.machine.loss_terms import CHUNK, Pass, advance, descend
+from ensemble_kit.machine.team import NO_BOARD
+from ensemble_kit.parallel import SERIAL_ROWS, blocks, each, standby
 from ensemble_kit.protocols import Task
 
 _BLOCK_VALUES = 1 << 14  # A block's temporaries then stay in the cache.
+_SLOW_SECONDS = 0.001
 
 
 def loss_targets(data: Data) -> np.ndarray:
@@ -42,9 +46,20 @@ class Descent:
             getattr(type(loss), name, None) is vars(BuiltInLoss)[name]
             for name in ("value", "gradient", "hessian")
         )
-        self._is_compiled = needs_derivatives and self._has_terms and type(loss).terms is CompiledLoss.terms
-        self._blocks = blocks(len(data), max(_BLOCK_VALUES // scores.shape[1], 2048 << 2 * self._is_compiled))
-        self._by_output = _by_output(self.y), self.scores.T, self.downhill.T, self.curvature.T
+        self._blocks, self._is_slow = blocks(len(data), max(_BLOCK_VALUES // scores.shape[1], 2048)), False
+        self._pass = None
+        if (
+            needs_derivatives
+            and self._has_terms
+            and type(loss).terms is CompiledLoss.terms
+            and not hasattr(loss, "adapt")
+        ):
+            sums = np.empty(-(-len(data) // CHUNK))
+            self._pass = Pass(
+                _by_output(self.y), self.scores.T, self.weights, self.downhill.T, self.curvature.T, sums
+            )
+        self._ones = np.broadcast_to(1.0, len(data))
+        self._refits_leaves = hasattr(self.measure, "leaf_value") or not hasattr(self.measure, "hessian")
 
     def _adapted(self) -> Any:
         given = self._given
@@ -56,25 +71,44 @@ class Descent:
             if output is not None:
                 self.scores += weight * output
             output, self.loss = None, self._adapted()
-        sums = each(
-            functools.partial(self._step_block, output, weight),
-            self._blocks,
-            heavy=self.scores.size > SERIAL_ROWS,
+        total = (
+            self._step_compiled(self._pass, output, weight)
+            if self._pass
+            else self._step_blocks(output, weight)
         )
-        mean_loss = self._total(sum(sums)) / self._total_weight
+        mean_loss = self._total(total) / self._total_weight
         if not math.isfinite(mean_loss):
             name = type(self.loss).__name__
             raise ValueError(f"{name} gave NaN or infinity. Scale y down, or lower learning_rate.")
         return mean_loss
 
+    def _step_compiled(self, rows: Pass, output: np.ndarray | None, weight: float) -> float:
+        steps, n_chunks = (
+            rows.scores[:0] if output is None else np.ascontiguousarray(output.T),
+            len(rows.sums),
+        )
+
+        def step(chunks: slice, board: np.ndarray = NO_BOARD, n_parts: int = 1) -> None:
+            span, values = (chunks.start, chunks.stop), np.empty((n_parts, CHUNK))
+            descend(self.loss.formula, rows, steps, float(weight), *span, values, board, n_parts)
+
+        if waiting := standby():  # The threads that grew the tree each have their rows in their cache.
+            step(slice(0, n_chunks), waiting.board, waiting.size)
+        else:
+            each(step, blocks(n_chunks, max(SERIAL_ROWS // rows.scores[:, :CHUNK].size, 1)))
+        return rows.sums.sum()
+
+    def _step_blocks(self, output: np.ndarray | None, weight: float) -> float:
+        """Threads share the blocks once the loss has shown itself slow enough for that to pay."""
+        start = time.perf_counter()
+        sums = each(functools.partial(self._step_block, output, weight), self._blocks, heavy=self._is_slow)
+        self._is_slow = time.perf_counter() - start > _SLOW_SECONDS
+        return sum(sums)
+
     def _step_block(self, output: np.ndarray | None, weight: float, rows: slice) -> float:
         if output is not None:
-            _advance(self.scores.T, output.T, weight, rows.start, rows.stop)
+            advance(self.scores.T, output.T, weight, rows.start, rows.stop)
         weights = self.weights[rows]
-        if self._is_compiled:
-            value, (y, scores, downhill, curvature) = np.empty(len(weights)), self._by_output
-            self.loss.descend(y, scores, weights, rows.start, value, downhill, curvature)
-            return weighted_sum(value, weights)
         value, gradient, hessian = self._terms(self.y[rows], flat(self.scores[rows]))
         if self._needs_derivatives:
             _weigh(_by_output(gradient), weights, -1.0, self.downhill.T, rows.start)
@@ -111,7 +145,6 @@ class Descent:
 
     def task(self, output: int, counts: np.ndarray | None, max_step: float, **fields: Any) -> Task:
         """What a member for one column of the scores is to learn."""
-        refits_leaves = hasattr(self.loss, "leaf_value") or not hasattr(self.loss, "hessian")
         return Task(
             self.downhill[:, output : output + 1],
             self.curvature[:, output],
@@ -119,7 +152,7 @@ class Descent:
             is_gradient=True,
             max_step=max_step,
             leaf_value=functools.partial(self._leaf_value, output, counts, max_step)
-            if refits_leaves
+            if self._refits_leaves
             else None,
             line_search=lambda direction: self.best_step(output, direction, slice(None), counts, max_step),
             **fields,
@@ -130,7 +163,7 @@ class Descent:
             return self.loss.leaf_value(
                 self.y.take(rows),
                 self.scores[:, 0].take(rows),
-                self.weights.take(rows) if self._is_weighted else self.weights[: len(rows)],
+                self.weights.take(rows) if self._is_weighted else self._ones[: len(rows)],
             )
         return self.best_step(output, np.ones(len(rows)), rows, counts, max_step)
 
@@ -176,14 +209,6 @@ def _by_output(values: np.ndarray) -> np.ndarray:
         if values.ndim == 1 and values.flags.c_contiguous
         else np.ascontiguousarray(np.atleast_2d(values.T))
     )
-
-
-@kernel
-def _advance(scores: Any, outputs: Any, weight: float, start: int, stop: int) -> None:
-    for output in range(len(scores)):
-        some, steps = scores[output, start:stop], outputs[output, start:stop]
-        for row in range(len(some)):
-            some[row] += weight * steps[row]
 
 
 @kernel

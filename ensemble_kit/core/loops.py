@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import CancelledError
 from typing import Any
 
@@ -25,11 +25,23 @@ def independent_steps(ensemble: Any, run: Run) -> Generator[Step, None, None]:
         yield member, weight, ensemble.hold_out(run, turn, member)
     if run.learner is not None and not uses_processes():
         run.trainer  # noqa: B018 - prepared once, before the threads ask for it
-    shared = (_without_members(ensemble), run)
-    results: Any = spread(Configured(_fit_independently), shared, turns[len(earlier) :], ensemble.n_jobs)
-    with contextlib.closing(results):
+    jobs = [(turn,) for turn in turns[len(earlier) :]]
+    with contextlib.closing(spread_turns(_fit_independently, ensemble, run, jobs)) as results:
         for member, output in results:
             yield member, ensemble.vote(run, output), output
+
+
+def spread_turns(
+    function: Callable[..., Any], ensemble: Any, run: Run, jobs: Sequence[tuple[Any, ...]]
+) -> Any:
+    """Yield `function(ensemble, run, turn, *rest)` for each job `(turn, *rest)`, on threads or processes."""
+    return spread(Configured(_do_job), (function, _without_members(ensemble), run), jobs, ensemble.n_jobs)
+
+
+def _do_job(shared: tuple[Any, Any, Run], job: tuple[Any, ...]) -> Any:
+    function, ensemble, run = shared
+    with _blaming(ensemble, job[0]):
+        return function(ensemble, run, *job)
 
 
 def _without_members(ensemble: Any) -> Any:
@@ -39,11 +51,9 @@ def _without_members(ensemble: Any) -> Any:
     return light
 
 
-def _fit_independently(shared: tuple[Any, Run], turn: Turn) -> tuple[Any, Any]:
-    ensemble, run = shared
-    with _blaming(ensemble, turn):
-        member = ensemble.fit_member(run, turn, None)
-        return member, ensemble.hold_out(run, turn, member)
+def _fit_independently(ensemble: Any, run: Run, turn: Turn) -> tuple[Any, Any]:
+    member = ensemble.fit_member(run, turn, None)
+    return member, ensemble.hold_out(run, turn, member)
 
 
 def sequential_steps(ensemble: Any, run: Run) -> Generator[Step, None, None]:

@@ -1,11 +1,13 @@
 """Stacking: a final learner finds how to combine different learners, from their held-out predictions."""
 
+import itertools
 from typing import Any
 
 import numpy as np
 
 from ensemble_kit.core import Ballot, Classifier, Regressor, Run, Turn, estimator_class
 from ensemble_kit.core.adapter import Adapter, adapt_fitted
+from ensemble_kit.core.loops import spread_turns
 from ensemble_kit.core.named import NamedEnsemble
 from ensemble_kit.core.settings import (
     BOOLEAN,
@@ -55,7 +57,6 @@ class Stacking(NamedEnsemble):
         self.passthrough_ = self.passthrough
         groups = present_groups(run.state, run.present)
         run.state = None if self._is_prefit else folds_of(self.cv, run.data, groups, run.present)
-        run.scores = []
 
     @property
     def _is_prefit(self) -> bool:
@@ -66,24 +67,24 @@ class Stacking(NamedEnsemble):
             return adapt_fitted(self._named()[self.names_[turn.index]], run.data)
         return super().fit_member(run, turn, out)
 
-    def hold_out(self, run: Run, turn: Turn, member: Member) -> np.ndarray:
-        if self._is_prefit:
-            return member.output(run.data)
-        outputs = []
-        for training, testing in run.state:
-            data = run.data.take(training)
-            outputs.append(
-                self.fit_named(data, turn, Task.of(data, seed=turn.seed)).output(run.data.take(testing))
-            )
-        return np.vstack(outputs)
-
-    def update(self, run: Run, output: np.ndarray, weight: float) -> None:
-        run.scores.append(output)
+    def _fold_output(self, run: Run, turn: Turn, fold: int) -> np.ndarray:
+        training, testing = map(run.data.take, run.state[fold])
+        return self.fit_named(training, turn, Task.of(training, seed=turn.seed)).output(testing)
 
     def finish(self, run: Run) -> None:
         super().finish(run)
-        data, outputs = run.data, np.hstack(run.scores)
-        if not self._is_prefit:
+        data = run.data
+        if self._is_prefit:
+            outputs = np.hstack([member.output(data) for member in run.members])
+        else:
+            turns, folds = (
+                [Turn(self.seed_, index) for index in range(len(run.members))],
+                range(len(run.state)),
+            )
+            found = iter(
+                list(spread_turns(Stacking._fold_output, self, run, [*itertools.product(turns, folds)]))
+            )
+            outputs = np.hstack([np.vstack([next(found) for _ in folds]) for _ in turns])
             tested = np.concatenate([testing for _, testing in run.state])
             order = np.argsort(tested, kind="stable")
             data, outputs = data.take(tested[order]), outputs[order]

@@ -178,7 +178,7 @@ class TreeTrainer:
 
     def _refit_leaves(self, tree: Tree, grower: Grower, leaves: np.ndarray, task: Task) -> Tree:
         assert task.leaf_value is not None
-        values = np.array([task.leaf_value(grower.drawn_rows(leaf)) for leaf in leaves])
+        values = np.array([task.leaf_value(rows) for rows in grower.drawn_rows(leaves)])
         if self.settings.l2_regularization:
             values *= tree.leaf_weights / (tree.leaf_weights + self.settings.l2_regularization)
         if self.table.monotone.any():

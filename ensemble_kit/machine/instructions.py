@@ -17,7 +17,8 @@ from ensemble_kit.machine.compiling import CHECKS_BOUNDS
 # numba's type hints count the `typing` argument, which callers never pass.
 instruction: Any = intrinsic
 
-_INT32 = ir.IntType(32)
+_INT32, _INT64 = ir.IntType(32), ir.IntType(64)
+_CALLBACK = ir.FunctionType(_INT64, [_INT64, _INT64])
 
 
 def address_of(
@@ -140,14 +141,41 @@ def yield_core(typing: Any) -> Any:
 
 
 @instruction
-def call_back(typing: Any, address: Any, argument: Any) -> Any:
-    """Call the `ctypes` function `int64 -> int64` at `address`. Being data, it does not stop caching."""
+def call_back(typing: Any, address: Any, first: Any, second: Any) -> Any:
+    """Call the C function `(int64, int64) -> int64` at `address`. Being data, it does not stop caching."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        kind = ir.FunctionType(ir.IntType(64), [ir.IntType(64)])
-        return builder.call(builder.inttoptr(arguments[0], kind.as_pointer()), arguments[1:])
+        return builder.call(builder.inttoptr(arguments[0], _CALLBACK.as_pointer()), arguments[1:])
 
-    return types.int64(types.int64, types.int64), generate
+    return types.int64(types.int64, types.int64, types.int64), generate
+
+
+def closure_of(function: Any) -> Any:
+    """An instruction that takes a tuple, and gives two addresses: until the kernel returns,
+    `call_back(*addresses, number)` on any thread is `function(*tuple, number)`."""
+
+    def close(typing: Any, bound: Any) -> Any:
+        called = typing.resolve_function_type(types.Dispatcher(function), (*bound, types.int64), {})
+        result = types.UniTuple(types.int64, 2)
+
+        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+            place, compiled = (
+                cgutils.alloca_once_value(builder, arguments[0]),
+                function.overloads[called.args],
+            )
+            entry = ir.Function(builder.module, _CALLBACK, builder.module.get_unique_name("closure"))
+            entry.linkage, inside = "internal", ir.IRBuilder(entry.append_basic_block())
+            values = cgutils.unpack_tuple(inside, inside.load(inside.inttoptr(entry.args[0], place.type)))
+            context.add_linking_libs([compiled.library])
+            context.call_internal_no_propagate(inside, compiled.fndesc, called, [*values, entry.args[1]])
+            inside.ret(_INT64(0))
+            return context.make_tuple(
+                builder, result, [builder.ptrtoint(one, _INT64) for one in (entry, place)]
+            )
+
+        return result(bound), generate
+
+    return instruction(close)
 
 
 @instruction
@@ -186,7 +214,7 @@ def opaque(typing: Any, number: Any) -> Any:
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        kind = ir.FunctionType(ir.IntType(64), [ir.IntType(64)])
+        kind = ir.FunctionType(_INT64, [_INT64])
         return builder.asm(kind, "", "=r,0", arguments, side_effect=False)
 
     return types.int64(types.int64), generate

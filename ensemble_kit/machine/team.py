@@ -16,6 +16,9 @@ from ensemble_kit.machine.memory import aligned_zeros
 
 _LINE = 16
 _TICKET, SESSION, IS_IDLE, JOB = 0, 1, 2, 3
+#: At `JOB`: the next two are the addresses of a closure (see `closure_of`), to call with the task's number.
+ERRAND = -1
+NO_BOARD = np.empty(0, dtype=np.int64)
 _MAX_TASKS = 1 << 20
 _SPINS = 4096  # Some tens of microseconds. After that a waiting thread offers its core to others.
 _IDLE_WAITS = _SPINS + 2000  # About a millisecond.

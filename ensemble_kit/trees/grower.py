@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -11,11 +12,11 @@ from ensemble_kit.data.binning import SPARSE
 from ensemble_kit.machine.compiling import compiled_for
 from ensemble_kit.machine.memory import aligned_zeros
 from ensemble_kit.machine.team import IS_IDLE, SESSION, new_board
-from ensemble_kit.parallel import SERIAL_ROWS, background, check_cancelled, n_threads
+from ensemble_kit.parallel import Standby, background, check_cancelled, n_threads, stand_by
 from ensemble_kit.trees.direct_search import grow_directly
 from ensemble_kit.trees.histogram import BLOCK_CODES, BLOCK_ROWS, BLOCK_STRIPS
 from ensemble_kit.trees.layout import Layout
-from ensemble_kit.trees.leaves import pick_rows
+from ensemble_kit.trees.leaves import list_rows, pick_rows
 from ensemble_kit.trees.packing import N_BUCKETS, Packed
 from ensemble_kit.trees.panel import WIDTH
 from ensemble_kit.trees.panel_search import BLOCK, Direct
@@ -92,9 +93,13 @@ class Grower:
         )  # NumPy would go field by field.
         return splits, self.growth.leaves[:n_leaves], gain_unit
 
-    def drawn_rows(self, leaf: int) -> np.ndarray:
-        spans = self.growth.leaf_spans[leaf, ::2].tolist()
-        return np.concatenate([self.growth.order[start:stop] for start, stop in spans], dtype=np.intp)
+    def drawn_rows(self, leaves: np.ndarray) -> list[np.ndarray]:
+        rows, edges = (
+            np.empty(len(self.growth.order), dtype=np.intp),
+            np.zeros(len(leaves) + 1, dtype=np.intp),
+        )
+        list_rows(self.growth.order, self.growth.leaf_spans, leaves, rows, edges)
+        return [rows[start:stop] for start, stop in itertools.pairwise(edges.tolist())]
 
     def random_rows(self, rows: Rows, seed: int) -> np.ndarray:
         """One drawn row of each leaf, chosen by weight."""
@@ -192,7 +197,7 @@ class TeamGrower(Grower):
                 is_finished = True
             finally:
                 board[IS_IDLE] = 1
-                if not is_finished or len(rows.weights) > SERIAL_ROWS:
+                if not is_finished:
                     self._dismiss_helpers()
 
     def _call_helpers(self, grow: Any, arguments: tuple[Any, ...], rows: Rows) -> None:
@@ -207,6 +212,7 @@ class TeamGrower(Grower):
                 self._helpers = [
                     background(grow, *arguments, False, 1 + i, session) for i in range(n_helpers)
                 ]
+                stand_by(Standby(self.team.board, 1 + n_helpers, self._dismiss_helpers))
 
     def _dismiss_helpers(self) -> None:
         self.team.board[SESSION] += 1
@@ -219,14 +225,14 @@ class TeamGrower(Grower):
         errors = []
         sums = {MAGNITUDES: self.team.shard_magnitudes[0], ROOT_TOTAL: self.growth.totals[0]}
 
-        def call(what: int) -> int:
+        def call(what: int, _: int) -> int:
             try:
                 exchange(sums[what] if what < 0 else self.team.histograms[what])
             except BaseException as error:
                 errors.append(error)
             return len(errors)
 
-        callback = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(call)
+        callback = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 3)(call)
         yield self.team._replace(exchange=ctypes.cast(callback, ctypes.c_void_p).value or 0)
         if errors:
             raise errors[0]

@@ -62,3 +62,15 @@ def pick_rows(rows: Any, order: Any, leaf_spans: Any, seed: int, picked: Any) ->
                 total += weight
                 if scramble((seed << 30) + row) / 2.0**63 * total <= weight:
                     picked[leaf] = row
+
+
+@kernel
+def list_rows(order: Any, leaf_spans: Any, leaves: Any, rows: Any, edges: Any) -> None:
+    """The drawn rows of each of those leaves in turn, and where each leaf's end."""
+    for i, leaf in enumerate(leaves):
+        edges[i + 1] = edges[i]
+        for span in leaf_spans[leaf, ::2]:
+            some, listed = order[span[0] : span[1]], rows[edges[i + 1] :]
+            for place in range(len(some)):
+                listed[place] = some[place]
+            edges[i + 1] += len(some)

@@ -94,7 +94,7 @@ def grow_together(
             steps = COLLECT | FROM_SHARDS * by_shard
             if team.exchange:
                 _run(table, layout, rows, growth, team, steps, len(layout.groups), slot, small)
-                if call_back(team.exchange, small):
+                if call_back(team.exchange, small, 0):
                     return -1
                 steps = 0
             _run(table, layout, rows, growth, team, steps | SEARCH, len(layout.groups), slot, small)
@@ -119,14 +119,14 @@ def _start(table: Any, layout: Any, rows: Any, growth: Any, team: Any) -> bool:
     _run(table, layout, rows, growth, team, MEASURE, n_shards, -1, 0)
     for shard in range(1, n_shards):
         sizes[0, 0], sizes[0, 1] = sizes[0, 0] + sizes[shard, 0], sizes[0, 1] + sizes[shard, 1]
-    if team.exchange and call_back(team.exchange, MAGNITUDES):
+    if team.exchange and call_back(team.exchange, MAGNITUDES, 0):
         return False
     plant(growth, sizes[0, 0], sizes[0, 1])
     _run(table, layout, rows, growth, team, ROUND, n_shards, -1, 0)
     total[:] = 0
     for shard in range(n_shards):
         total[0], total[1] = total[0] + team.shard_totals[shard, 0], total[1] + team.shard_totals[shard, 1]
-    return not (team.exchange and call_back(team.exchange, ROOT_TOTAL))
+    return not (team.exchange and call_back(team.exchange, ROOT_TOTAL, 0))
 
 
 @inline

@@ -6,8 +6,9 @@ import numpy as np
 
 from ensemble_kit.data.binning import DENSE, SPARSE, threshold_between
 from ensemble_kit.machine.compiling import inline, inner, view
-from ensemble_kit.machine.instructions import assume, flatten, prefetch
+from ensemble_kit.machine.instructions import assume, call_back, flatten, prefetch
 from ensemble_kit.machine.team import (
+    ERRAND,
     JOB,
     claim,
     finish,
@@ -60,11 +61,13 @@ def work_on_job(table: Any, layout: Any, rows: Any, growth: Any, team: Any, tick
         task = (first + turn) % n_tasks
         if claim(team.board, ticket, task):
             steps, slot, small = team.board[JOB], team.board[JOB + 1], team.board[JOB + 2]
+            if steps == ERRAND:
+                steps = call_back(slot, small, task)
             if steps & COLLECT:
                 _collect(layout, growth, team, helper, task, small, steps & FROM_SHARDS)
             if steps & SEARCH:
                 _search(table, layout, growth, team, task, slot, small)
-            if steps < COLLECT:
+            if 0 < steps < COLLECT:
                 _work_on_shard(table, layout, rows, growth, team, task, steps, slot, small)
             finish(team.board, ticket, task)
 

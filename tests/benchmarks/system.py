@@ -14,8 +14,9 @@ import numpy as np
 import ensemble_kit as ek
 from ensemble_kit import parallel
 from ensemble_kit.data.validation import Intake
-from ensemble_kit.machine.instructions import add_pair
-from ensemble_kit.trees.histogram import count_bytes
+from ensemble_kit.machine.compiling import kernel
+from ensemble_kit.machine.vectors import add_to, repeat
+from ensemble_kit.trees.histogram import BLOCK_CODES, BLOCK_ROWS, BLOCK_STRIPS, count_bytes
 from tests.benchmarks.measuring import peak_memory
 from tests.benchmarks.workloads import generate
 
@@ -129,12 +130,13 @@ def serial_share():
     """
     from ensemble_kit.core import descent, loops
     from ensemble_kit.data import binning
-    from ensemble_kit.trees import grower, layout
+    from ensemble_kit.trees import grower, layout, packing
 
     shared = [
         (binning, "each"),
         (layout, "each"),
-        (descent, "each"),
+        (packing, "each"),
+        (descent.Descent, "step"),
         (grower.TeamGrower, "_grow"),
         (loops, "_fit_independently"),
     ]
@@ -153,10 +155,19 @@ def serial_share():
     return "; ".join(lines)
 
 
+@kernel
+def _only_add(histogram, n_additions):
+    for i in range(n_additions):
+        add_to(histogram, 0, 2 * (i * 37 & 1023), repeat(n_additions, 2))
+
+
+@kernel
+def _count(layout, order, cells, block_cells, block_codes, histogram):
+    count_bytes(layout, 0, layout.row_bytes.shape[1], order, cells, block_cells, block_codes, histogram)
+
+
 def histogram_floor():
     """The root's histogram pass, beside as many additions in the first cache, and beside its reads."""
-    import numba
-
     work = generate(1_000_000, 28, 2, "c32")
     data, _ = Intake(owner="", is_classifier=False).read(work.X, work.y)
     with parallel.threads(1):
@@ -164,15 +175,11 @@ def histogram_floor():
     order, cells = np.arange(len(data), dtype=np.uint32), np.ones((len(data), 2), dtype=np.int64)
     histogram = np.zeros((layout.places["start"][-1], 2), dtype=np.int64)
 
-    @numba.njit
-    def only_add(histogram, n_additions):
-        for i in range(n_additions):
-            add_pair(histogram, 2 * (i * 37 & 1023), i, i)
-
-    ours, n_cells = numba.njit(lambda *arguments: count_bytes(*arguments)), layout.row_bytes.size
+    block = np.empty((BLOCK_ROWS, 2), dtype=np.int64), np.empty((BLOCK_STRIPS, BLOCK_CODES), dtype=np.uint8)
+    n_cells = layout.row_bytes.size
     runs = {
-        "our pass": lambda: ours(layout, 0, 28, order, cells, histogram),
-        "additions alone": lambda: only_add(histogram, n_cells),
+        "our pass": lambda: _count(layout, order, cells, *block, histogram),
+        "additions alone": lambda: _only_add(histogram, n_cells),
         "reading its input alone": lambda: (layout.row_bytes.view(np.uint32).max(), cells.max(), order.max()),
     }
     return "; ".join(f"{name} {_seconds(run, 5) / n_cells * 1e9:.2f} ns a cell" for name, run in runs.items())
