@@ -4,6 +4,7 @@ import collections
 import contextlib
 import os
 import threading
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
@@ -15,6 +16,7 @@ Result = TypeVar("Result")
 
 #: One pass over no more rows than this is not worth waking a thread for.
 SERIAL_ROWS = 50_000
+_BRIEF_SECONDS = 0.0004  # Threads would spend longer passing the GIL than they save on so brief a job.
 
 
 class Standby(NamedTuple):
@@ -185,16 +187,25 @@ def spread(
         if pool.size == 1 or len(items) == 1:
             yield from (pool.call(pool.size, function, shared, item) for item in items)
             return
-        share = max(1, pool.size // max(1, len(items)))
+        share, waiting, seconds = max(1, pool.size // max(1, len(items))), collections.deque(items), 1.0
         ahead: collections.deque[Any] = collections.deque()
-        for item in items:
-            ahead.append(pool.submit(share, function, shared, item))
-            if len(ahead) > 2 * pool.size:  # Results can be large, so only a few may wait.
-                yield ahead.popleft().result()
-        while ahead:
-            yield ahead.popleft().result()
+        while waiting or ahead:
+            # Results can be large, so only a few may wait.
+            while waiting and len(ahead) <= 2 * pool.size and seconds > _BRIEF_SECONDS:
+                ahead.append(pool.submit(share, _timed, function, shared, waiting.popleft()))
+            result, seconds = (
+                ahead.popleft().result()
+                if ahead
+                else pool.call(share, _timed, function, shared, waiting.popleft())
+            )
+            yield result
     finally:
         pool.close()
+
+
+def _timed(function: Callable[..., Result], *arguments: Any) -> tuple[Result, float]:
+    start = time.perf_counter()
+    return function(*arguments), time.perf_counter() - start
 
 
 def _work_batch(function: Callable[[Any, Item], Result], shared: Any, items: Sequence[Item]) -> list[Result]:

@@ -1,5 +1,6 @@
 """The fitted members, and the ways to combine what they say about some rows."""
 
+import functools
 from collections.abc import Callable, Iterator
 from concurrent.futures import CancelledError
 from typing import Any
@@ -12,6 +13,8 @@ from ensemble_kit.data.dataset import Data
 from ensemble_kit.machine.compiling import kernel
 from ensemble_kit.machine.vectors import load, repeat, store, where
 from ensemble_kit.parallel import each, n_threads
+
+_MOST_AHEAD = 1 << 19  # Outputs that stages work out before they are needed.
 
 
 class LearnerError(ValueError, TypeError, RuntimeError):
@@ -42,14 +45,17 @@ class Committee:
     members: tuple[Any, ...]
     weights: np.ndarray
 
+    @functools.cached_property
+    def can_pack(self) -> bool:
+        first = self.members[0]
+        return hasattr(first, "pack") and all(type(member) is type(first) for member in self.members)
+
     def packed(self, votes: bool = False, abreast: bool = False) -> Any:
         """One fast member for the weighted sum, or for all side by side; None if they cannot be packed."""
         packs = vars(self).setdefault("_packs", {})
         if (votes, abreast) not in packs:
-            first = self.members[0]
-            can_pack = hasattr(first, "pack") and all(type(member) is type(first) for member in self.members)
             how = (np.ones(len(self.members)), votes, len(self.members)) if abreast else (self.weights, votes)
-            packs[votes, abreast] = first.pack(self.members, *how) if can_pack else None
+            packs[votes, abreast] = self.members[0].pack(self.members, *how) if self.can_pack else None
         return packs[votes, abreast]
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -108,11 +114,24 @@ class Ballot:
         return total.copy()
 
     def _outputs(self, first: int) -> Iterator[np.ndarray]:
+        if self._running is not None and self.committee.can_pack:
+            yield from (self._read_ahead(self._running, position) for position in range(first, self.size))
+            return
         step = 4 * n_threads()  # Only so many outputs are held at once.
         is_heavy = len(self.data) > 100
         output = Configured(self._output) if is_heavy else self._output
         for start in range(first, self.size, step):
             yield from each(output, range(start, min(start + step, self.size)), heavy=is_heavy)
+
+    def _read_ahead(self, running: dict[Any, Any], position: int) -> np.ndarray:
+        """A stage's member is packed with the next few, since reading the rows costs more than one member."""
+        start, outputs = running.get("ahead", (0, []))
+        if not start <= position < start + len(outputs):
+            size = min(max(_MOST_AHEAD // (outputs[0].size or 1), 1), 32) if outputs else 1
+            members = self.committee.members[position : position + size]
+            together = members[0].pack(members, np.ones(len(members)), False, len(members)).output(self.data)
+            start, outputs = running["ahead"] = position, np.hsplit(together, len(members))
+        return outputs[position - start]
 
     def _output(self, position: int) -> np.ndarray:
         member = self.committee.members[position]

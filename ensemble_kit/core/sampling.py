@@ -7,7 +7,7 @@ import numpy as np
 
 from ensemble_kit.core.run import Turn
 from ensemble_kit.data.dataset import Data
-from ensemble_kit.machine.compiling import kernel, summing_kernel
+from ensemble_kit.machine.compiling import brief_kernel, kernel, summing_kernel
 from ensemble_kit.trees.growth import scramble
 
 
@@ -17,7 +17,7 @@ def with_replacement(n_rows: int, size: int, seed: int) -> np.ndarray:
     return counts
 
 
-@kernel
+@brief_kernel
 def _count_draws(counts: Any, size: int, seed: int) -> None:
     for number in range(size):  # 35 random bits are plenty for 2**28 rows, and their product fits.
         counts[np.uint64((scramble(~(seed << 30) - number) >> 28) * len(counts) >> 35)] += 1

@@ -104,7 +104,9 @@ class StumpTrainer:
             # A row that is left out of the bag must not reach the stump through a category's mean either.
             return StumpTrainer(self.data, self.n_steps, self.use_gini, task).fit_member(task, out)
         n_rows, n_classes, features = len(self.data), len(self.data.classes), self.encoding.features
-        drawn = np.require(task.weights if task.counts is None else task.weights * task.counts, float, "CW")
+        drawn = np.require(
+            task.weights if task.counts is None else task.weights * task.counts, float, ["C", "W"]
+        )
         if drawn.shape != (n_rows,) or not 0 < (total := drawn.sum()) < np.inf:
             raise ValueError(f"The task needs a weight for each of the {n_rows} rows, not all 0.")
         weights, columns = self._count(drawn, _TOTAL / total), np.arange(-1, len(features))
@@ -124,7 +126,7 @@ class StumpTrainer:
             is_right = np.full(n_rows, cut[1], dtype=np.uint8)
         else:
             left = weights.sums[0]
-            cut, is_right = self._cut(column, *weights.found.item(), 2 * left.sum() < weights.classes.sum())
+            cut, is_right = self._cut(column, weights.found, 2 * left.sum() < weights.classes.sum())
 
         sides = np.array([left, weights.classes - left], dtype=float)
         sizes = sides.sum(axis=1, keepdims=True)
@@ -183,11 +185,11 @@ class StumpTrainer:
         return int(columns[first]), (best - merits[0]) / _TOTAL
 
     def _cut(
-        self, column: int, code: int, entry: int, missing_left: int, right_is_heavier: bool
+        self, column: int, found: np.ndarray, right_is_heavier: bool
     ) -> tuple[tuple[float, bool, float], np.ndarray]:
         """The threshold, the side for missing values and the plain threshold; and which rows go right."""
         codes, is_right = self._codes(column), np.empty(len(self.data) + 1, dtype=np.uint8)
-        has_missing = codes.min() == 0
+        (code, entry, missing_left), has_missing = found.item(), codes.min() == 0
         if self.encoding.is_set[column]:
             pools = self._search.pools[self._search.set_rows[column]]
             sides = (code >> pools) & 1

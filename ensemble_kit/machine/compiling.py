@@ -28,7 +28,7 @@ def kernel(function: Callable[..., Any], **options: Any) -> Any:
     """Compile a function that Python calls. It releases the GIL and is cached on disk where possible."""
     # numba names the cache file after the function and notices changes to that one file only.
     function.__qualname__ += "_" + _fingerprint(function.__module__)
-    compiled = numba.njit(**_OPTIONS, **options, pipeline_class=KernelCompiler)(function)
+    compiled = numba.njit(**_OPTIONS | options, pipeline_class=KernelCompiler)(function)
     with contextlib.suppress(RuntimeError):  # No folder is writable: compile in each process.
         compiled.enable_caching()
     return compiled
@@ -37,6 +37,11 @@ def kernel(function: Callable[..., Any], **options: Any) -> Any:
 def summing_kernel(function: Callable[..., Any]) -> Any:
     """A `kernel` that may add floats in another order, to use vector instructions; always the same order."""
     return kernel(function, fastmath={"reassoc"})
+
+
+def brief_kernel(function: Callable[..., Any]) -> Any:
+    """A `kernel` that keeps the GIL: getting it back from another thread would take longer than the work."""
+    return kernel(function, nogil=False)
 
 
 def compiled_for(case: Hashable, compiled: Any, *arguments: Any) -> Any:

@@ -200,7 +200,11 @@ def join(typing: Any, first: Any, second: Any) -> Any:
     size, is_vector = getattr(first, "size", 1), isinstance(first, Vector)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return _shuffle(builder, *arguments, [*range(2 * size)]) if is_vector else _build(builder, arguments)
+        return (
+            _shuffle(builder, arguments[0], arguments[1], [*range(2 * size)])
+            if is_vector
+            else _build(builder, arguments)
+        )
 
     return Vector(first.dtype if is_vector else first, 2 * size)(first, first), generate
 
@@ -212,7 +216,8 @@ def halves(typing: Any, vector: Any) -> Any:
     result = types.UniTuple(Vector(vector.dtype, size), 2)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        parts = [_shuffle(builder, *arguments * 2, [*range(start, start + size)]) for start in (0, size)]
+        (whole,) = arguments
+        parts = [_shuffle(builder, whole, whole, [*range(start, start + size)]) for start in (0, size)]
         return context.make_tuple(builder, result, parts)
 
     return result(vector), generate

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from ensemble_kit.machine.compiling import kernel
+from ensemble_kit.machine.compiling import brief_kernel, kernel
 from ensemble_kit.trees.cells import count_of
 from ensemble_kit.trees.growth import scramble
 
@@ -18,7 +18,7 @@ def fill_outputs(growth: Any, first_part: int, last_part: int, out: Any) -> None
                 out[row] = value
 
 
-@kernel
+@brief_kernel
 def share_pure_leaves(shares: Any, row_of_class: Any, values: Any, value_rows: Any) -> int:
     """Write each leaf's class probabilities to `values`, with one row for all leaves that hold only one
     and the same class, and count the rows. With two classes, `shares` has only the second's."""
@@ -42,7 +42,7 @@ def share_pure_leaves(shares: Any, row_of_class: Any, values: Any, value_rows: A
     return n_rows
 
 
-@kernel
+@brief_kernel
 def largest_count(weights: Any) -> float:
     """The largest weight if all are whole numbers, and otherwise infinity."""
     largest = 0.0

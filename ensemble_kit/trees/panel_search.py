@@ -109,13 +109,14 @@ def search(table: Any, packed: Any, rows: Any, growth: Any, direct: Any, slot: i
         panel = _fill(table, packed, rows, direct, order, total, head, n_queued, side)
         n_lanes, is_over = panel.n_lanes, False
         for lane in range(panel.n_lanes):  # As if the features were drawn, and found constant, one by one.
-            feature = unsigned(table.columns[unsigned(queue[0, unsigned(head + lane)])].feature)
-            if feature != previous:
+            drawn = table.columns[unsigned(queue[0, unsigned(head + lane)])].feature
+            feature = unsigned(drawn)
+            if drawn != previous:
                 n_tried = queue[1, unsigned(head + lane)] + (_MOST_DRAWS - 1) * n_varying
                 if n_tried >= _MOST_DRAWS * rules.max_features and n_varying > n_failed:
                     n_lanes, is_over = lane, True
                     break
-                status[feature], previous = CONSTANT, np.int64(feature)
+                status[feature], previous = CONSTANT, drawn
             is_new = opaque((panel.varying >> lane) & (status[feature] == CONSTANT))
             status[feature] -= is_new * (CONSTANT - USABLE)
             n_varying += is_new
@@ -310,4 +311,4 @@ def _before_ranking(numbers: Any, n_items: int, lane: int, last: int) -> int:
     for i in range(n_items):
         is_left = load(numbers[1], opaque(WIDTH * i), WIDTH) <= last
         found = max(found, where(is_left, load(numbers[0], WIDTH * i, WIDTH), 0))
-    return np.int64(lane_of(found, lane))
+    return opaque(lane_of(found, lane))

@@ -249,3 +249,59 @@ def test_trees_and_boosting_give_the_training_predictions_of_scikit_learn(search
     theirs = ensemble.GradientBoostingRegressor(**boosting, **shared).fit(X, y, weights)
     assert_allclose(mine.predict(X), theirs.predict(X), atol=1e-7)
     assert_allclose(mine.feature_importances_, theirs.feature_importances_, atol=1e-5)
+
+
+@pytest.mark.parametrize("n_classes", [3, 4, 5, 8])
+@pytest.mark.parametrize("storage", ["dense", "sparse"])
+@pytest.mark.parametrize("settings", [{}, {"min_samples_leaf": 3}])
+def test_deep_nodes_that_hold_few_of_the_classes_still_get_the_best_split(n_classes, storage, settings):
+    random = np.random.default_rng(n_classes)
+    X, y = random_table(random, 120)
+    X[:, SETS] = random.integers(5, size=(120, 2))
+    labels = y.argsort().argsort() * n_classes // 120
+    data = read(stored(X, storage), labels, random.uniform(0.5, 2, 120), is_classifier=True)
+    learner, task = DecisionTreeClassifier(max_depth=40, **settings), Task.of(data)
+    member = learner.prepare(data).fit_member(task)
+    Audit(learner, X, task, sets=[]).check(member)
+    assert len(member.splits) > 15
+
+
+@pytest.mark.parametrize("n_columns", [9, 40, 90, 170, 400])
+def test_every_column_is_read_rightly_however_wide_the_packed_rows(n_columns):
+    random = np.random.default_rng(n_columns)
+    X = random.integers(random.choice([2, 7, 30], n_columns), size=(600, n_columns)).astype(float)
+    data = read(X, random.normal(size=600))
+    trainer = DecisionTreeRegressor(max_depth=1).prepare(data)
+    for feature in range(n_columns):
+        tree_of_one = trainer.fit_member(Task.of(data, features=np.array([feature])))
+        oracle = tree.DecisionTreeRegressor(max_depth=1).fit(X[:, [feature]], data.y)
+        assert_allclose(output_of(tree_of_one, X)[:, 0], oracle.predict(X[:, [feature]]), atol=1e-12)
+
+
+@pytest.mark.parametrize("splitter", ["best", "random"])
+@pytest.mark.parametrize("kind", [DecisionTreeClassifier, DecisionTreeRegressor])
+def test_sparse_and_dense_copies_of_many_values_grow_the_same_deep_tree(splitter, kind):
+    random = np.random.default_rng(8)
+    X = random.normal(size=(6000, 20)) * (random.random((6000, 20)) < [0.1, 0.5, 0.02, 0.11] * 5)
+    y = np.digitize(X.sum(axis=1) + random.normal(size=6000), [-1, 0, 1])
+    model = kind(max_features=11, splitter=splitter, random_state=0)
+    dense, sparse = (model.fit(stored(X, storage), y).member_.splits for storage in ("dense", "sparse"))
+    assert len(dense) > 1000
+    assert_array_equal(dense[["node", "column", "threshold"]], sparse[["node", "column", "threshold"]])
+
+
+def test_a_random_cut_is_uniform_over_a_long_tail_too():
+    X = np.random.default_rng(9).lognormal(sigma=2, size=(20_000, 1))
+    data = read(X, X[:, 0])
+    trainer = DecisionTreeRegressor(max_depth=1, splitter="random").prepare(data)
+    cuts = [trainer.fit_member(Task.of(data, seed=seed)).splits["threshold"][0] for seed in range(400)]
+    assert_allclose(np.sort(cuts) / X.max(), np.linspace(0, 1, 400), atol=0.08)
+
+
+def test_within_one_tree_no_feature_is_favoured():
+    random = np.random.default_rng(10)
+    X = random.normal(size=(4000, 12))
+    splits = (
+        DecisionTreeRegressor(max_features=1, random_state=0).fit(X, random.normal(size=4000)).member_.splits
+    )
+    assert_allclose(np.bincount(splits["column"]) / len(splits), 1 / 12, atol=0.025)

@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from ensemble_kit import DecisionStump
+from ensemble_kit.learners import stump_trainer
 from ensemble_kit.parallel import threads
 from ensemble_kit.protocols import Task
 from tests.trees.twins import SETS, goes_right, output_of, random_table, read, stored
@@ -77,10 +78,59 @@ def test_ties_go_to_no_cut_then_the_first_feature_then_the_lowest_threshold(n_st
 
 def test_any_number_of_threads_finds_the_same_stump():
     random = np.random.default_rng(1)
-    X = random.normal(size=(30_000, 12))
-    data, stumps = read(X, X[:, 10] + random.normal(size=30_000) > 0, is_classifier=True), []
+    X = random.normal(size=(90_000, 12))
+    data, stumps = read(X, X[:, 10] + random.normal(size=90_000) > 0, is_classifier=True), []
     for n_threads in (1, 2, 5):
         with threads(n_threads):
             stumps.append(DecisionStump().prepare(data).fit_member(Task.of(data)))
         assert_array_equal(stumps[-1].splits, stumps[0].splits)
     assert stumps[0].splits["column"] == [10]
+
+
+def best_merit_of_sorted(values, by_class, criterion):
+    """Over all thresholds, and both sides for the missing values."""
+    is_missing, order = np.isnan(values), values.argsort()[: np.count_nonzero(~np.isnan(values))]
+    lefts = by_class[order].cumsum(axis=0)[np.append(values[order][1:] != values[order][:-1], True)]
+    lefts = np.vstack([lefts, lefts + by_class[is_missing].sum(axis=0)])
+    sides = np.array([lefts, by_class.sum(axis=0) - lefts])
+    if criterion == "error":
+        return sides.max(axis=2).sum(axis=0).max()
+    return ((sides**2).sum(axis=2) / np.maximum(sides.sum(axis=2), 1e-6)).sum(axis=0).max()
+
+
+@pytest.mark.parametrize("most_sums", [1 << 24, 1])
+@pytest.mark.parametrize("storage", ["dense", "sparse"])
+@pytest.mark.parametrize("criterion", ["error", "gini"])
+@pytest.mark.parametrize("n_classes", [2, 4])
+def test_a_stump_finds_the_best_cut_inside_a_bin(most_sums, storage, criterion, n_classes, monkeypatch):
+    monkeypatch.setattr(stump_trainer, "_MOST_SUMS", most_sums)  # As with very many classes and columns.
+    random, n_rows = np.random.default_rng(n_classes), 9000
+    X = random.normal(size=(n_rows, 5))
+    X[:, 1] = X[:, 1].round(2)
+    X[:, 2] = np.where(random.random(n_rows) < 0.1, np.nan, X[:, 2])
+    X[:, 3] *= random.random(n_rows) < 0.1
+    X[:, 4] = (X[:, 4] - 2.6) * (random.random(n_rows) < 0.1)  # Its zeros share a bin with other values.
+    y = (np.nan_to_num(X) @ [0.1, 0.1, 0.1, 1, 1] + random.normal(size=n_rows)).argsort().argsort()
+    data = read(stored(X, storage), y * n_classes // n_rows, is_classifier=True)
+    trainer = DecisionStump(criterion=criterion).prepare(data)
+    for features in [[0], [1], [2], [3], [4], [0, 1, 2, 3, 4]] * 4:
+        weights, out = random.lognormal(sigma=2, size=n_rows), np.empty((n_rows, n_classes))
+        weights[(X[:, 4] > 0) & (random.random() < 0.5)] *= 300
+        stump = trainer.fit_member(Task.of(data, weights, features=np.array(features)), out)
+
+        by_class = data.targets * weights[:, None]
+        best = max(best_merit_of_sorted(X[:, feature], by_class, criterion) for feature in features)
+        assert merit(by_class, goes_right(stump, stump.splits[0], X), criterion) == pytest.approx(
+            best, rel=1e-10
+        )
+        assert_array_equal(out, output_of(stump, X))
+
+
+def test_a_fine_grid_is_kept_to_inside_a_bin():
+    random = np.random.default_rng(2)
+    X = random.normal(size=(3000, 1))
+    y = X[:, 0] + random.normal(size=3000) > 0
+    stump, by_class = DecisionStump(n_steps=2000).fit(X, y), np.eye(2)[y * 1]
+    best = max(cuts_of(X[:, 0], 2000), key=lambda cut: merit(by_class, cut, "error"))
+    assert_array_equal(X[:, 0] > stump.threshold_, best)
+    assert stump.threshold_ in X.min() + np.arange(2001) * (np.ptp(X) / 2000)
