@@ -19,7 +19,7 @@ from ensemble_kit.trees.packing import HAS_MANY_BINS, IS_SET, N_BUCKETS
 from ensemble_kit.trees.panel import FOUR_ROWS, WIDTH
 from ensemble_kit.trees.split import NEAR_TIE, rounding_of
 
-MOST_RANKED = 32  # Up to this many items get a bucket each, and in a node so small every cut is tried.
+MOST_EXACT = 32  # In a node of up to this many rows, each code has a bucket, and they are ranked to fit.
 _BUCKET, _PAIR = 2 * WIDTH, 2 * WIDTH * N_BUCKETS  # in int64s
 
 
@@ -27,7 +27,7 @@ _BUCKET, _PAIR = 2 * WIDTH, 2 * WIDTH * N_BUCKETS  # in int64s
 def spacing(low: Any, high: Any, kinds: Any, n_rows: int) -> tuple[Any, Any]:
     """`first, shift`: a code's bucket is `1 + (code - first >> shift)`. In a set column, it is the code."""
     span, shift = high - low, low * 0
-    if n_rows > MOST_RANKED:
+    if n_rows > MOST_EXACT:
         most = N_BUCKETS - 1 if n_rows > 4 * N_BUCKETS else 63
         for bits in range(11):
             shift += convert(span >> bits >= most, np.int32)
@@ -54,7 +54,7 @@ def number_by_range(
 @inline
 def twin_for(n_items: int, n_buckets: int) -> int:
     """With few buckets, two sets take turns, so that an addition need not wait for the one before."""
-    return N_BUCKETS // 2 * ((n_items > max(16 * n_buckets, MOST_RANKED)) & (n_buckets <= N_BUCKETS // 2))
+    return N_BUCKETS // 2 * ((n_items > max(16 * n_buckets, MOST_EXACT)) & (n_buckets <= N_BUCKETS // 2))
 
 
 @inline
@@ -110,9 +110,16 @@ def count_sides(
 
 
 @inline
-def rank(numbers: Any, n_items: int, kinds: Any, ranks: Any) -> None:
-    """Close the gaps between a few items' buckets, so that none is above `n_items`; but not in set columns."""
-    is_kept = repeat(convert(kinds, np.uint16), 4) & IS_SET != 0
+def is_worth_ranking(n_items: int, n_buckets: int, n_sums: int) -> bool:
+    """Ranking compares all pairs of items, and spares `scan` the empty buckets, each of `n_sums` pairs."""
+    n_spared = n_buckets - n_items - 1
+    return n_spared > 0 and (n_items <= MOST_EXACT or n_items * n_items < min(6 * n_spared * n_sums, 128**2))
+
+
+@inline
+def rank(numbers: Any, n_items: int, is_ranked: Any, ranks: Any) -> None:
+    """In some lanes, close the gaps between the items' buckets, so that none is above `n_items`."""
+    is_kept = repeat(convert(is_ranked, np.uint16), 4) == 0
     for first in range(0, n_items, 4):
         own = load(numbers, WIDTH * first, FOUR_ROWS)
         found = own * 0 + n_items + 1

@@ -19,7 +19,8 @@ from ensemble_kit.trees.layout import Layout
 from ensemble_kit.trees.leaves import list_rows, pick_rows
 from ensemble_kit.trees.packing import N_BUCKETS, Packed
 from ensemble_kit.trees.panel import WIDTH
-from ensemble_kit.trees.panel_search import BLOCK, Direct
+from ensemble_kit.trees.panel_cuts import BLOCK
+from ensemble_kit.trees.panel_search import Direct
 from ensemble_kit.trees.records import CHOICE, NODE, PROGRESS, SPLIT, Growth, Rows, Table
 from ensemble_kit.trees.team_search import MAGNITUDES, ROOT_TOTAL, grow_together, have_moved
 from ensemble_kit.trees.team_tasks import Team
@@ -128,7 +129,6 @@ class DirectGrower(Grower):
             numbers=aligned_zeros((2, BLOCK + 4, WIDTH), np.uint16),
             cuts=np.zeros((2, WIDTH), dtype=np.int64),
             buckets=aligned_zeros((n_pairs, N_BUCKETS, WIDTH, 2), np.int64),
-            gains=np.zeros(WIDTH),
             lasts=np.zeros(WIDTH, dtype=np.int64),
             filled=aligned_zeros((2, N_BUCKETS, n_lanes), np.int64),
             listed=np.zeros((WIDTH + 1, N_BUCKETS + 1), dtype=np.int64),

@@ -107,15 +107,35 @@ def push(growth: Any, slot: int) -> None:
 
     If the smaller child is pushed last, no more than log2(n) nodes are ever open, however deep the tree.
     """
-    rules, progress, node, heap = growth.rules[0], growth.progress[0], growth.nodes[slot], growth.heap
-    place = progress.n_open
+    progress, node = growth.progress[0], growth.nodes[slot]
+    growth.heap[progress.n_open] = slot
     progress.n_open += 1
-    if rules.best_first:
+    if growth.rules[0].best_first:
         node.priority = key_of(_root_gain(progress, node, growth.choices[slot].gain))
-        while place and _precedes(growth.nodes, slot, heap[(place - 1) // 2]):
-            heap[place] = heap[(place - 1) // 2]
-            place = (place - 1) // 2
-    heap[place] = slot
+        _rise(growth, progress.n_open - 1)
+
+
+@inline
+def _rise(growth: Any, place: int) -> None:
+    heap = growth.heap
+    while place and _precedes(growth.nodes, heap[place], heap[(place - 1) // 2]):
+        above = (place - 1) // 2
+        heap[place], heap[above], place = heap[above], heap[place], above
+
+
+@inline
+def pop_hopeless(growth: Any) -> int:
+    """The last open node, if the tree will be full before its turn; or else -1."""
+    progress, heap = growth.progress[0], growth.heap
+    if progress.n_open + progress.n_splits < growth.rules[0].max_leaves or not growth.rules[0].best_first:
+        return -1
+    last = progress.n_open // 2
+    for place in range(last + 1, progress.n_open):
+        last = place if _precedes(growth.nodes, heap[last], heap[place]) else last
+    progress.n_open -= 1
+    slot, heap[last] = heap[last], heap[progress.n_open]
+    _rise(growth, last)
+    return slot
 
 
 @inline

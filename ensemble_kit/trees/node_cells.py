@@ -45,9 +45,10 @@ def is_pure(rows: Any, growth: Any, slot: int, order: Any) -> bool:
     lane = 1
     while lane < len(rows.centre) and total[unsigned(lane)] == 0:
         lane += 1
-    mean, centre = cell[lane] / cell[0], rows.centre[lane - 1] * node.target_unit / node.weight_unit
-    rounding = (1 / cell[0] + len(order) / total[0]) * (1 + 2 * abs(mean) * rules.count_mask)
-    if total[lane] and abs(mean - total[lane] / total[0]) > rounding + 1e-12 * (abs(mean) + abs(centre)):
+    own, whole = float(cell[lane]) * total[0], float(total[lane]) * cell[0]  # The two means, scaled alike.
+    centre = rows.centre[lane - 1] * (node.target_unit / node.weight_unit) * cell[0] * total[0]
+    rounding = total[0] + float(len(order)) * cell[0] + 1e-12 * (abs(own) + abs(centre))
+    if total[lane] and abs(own - whole) > rounding and not rules.is_gradient:
         return False
     first, last = 0, len(rows.centre)
     for output in range(len(rows.centre) * rules.skips_classes):  # If it has all of a row, the others are 0.

@@ -36,27 +36,28 @@ def knots_of(table: Table) -> np.ndarray:
 
 
 @inline
-def _value_at(knots: Any, values: Any, code: int) -> float:
+def _value_at(table: Any, column: Any, knots: Any, code: int) -> float:
     place = (code - 1) * knots[_INVERSE]
     if (place > _N_KNOTS - 2) | (place < 1):
-        return min(max(values[unsigned(code - 1)], -_LARGEST), _LARGEST)
+        return min(max(table.lowest[unsigned(column.first_bin + code - 1)], -_LARGEST), _LARGEST)
     knot = int(place)
     return knots[unsigned(knot)] + (place - knot) * (knots[unsigned(knot + 1)] - knots[unsigned(knot)])
 
 
 @inline
-def draw_cut(knots: Any, values: Any, is_set: int, low: int, high: int, bits: int) -> int:
+def draw_cut(table: Any, column: Any, knots: Any, low: int, high: int, bits: int) -> int:
     """A cut, as in CHOICE, that parts codes `low` and `high` if they differ. It takes 31 random bits."""
-    if is_set:
+    if column.is_set:
         return bits << 1 & ~(1 << low) | 1 << high
     if high - low <= 1:
         return low
-    start = _value_at(knots, values, low)
-    value = start + (_value_at(knots, values, high) - start) * (bits / (1 << 31))
+    start = _value_at(table, column, knots, low)
+    value = start + (_value_at(table, column, knots, high) - start) * (bits / (1 << 31))
     knot = 8 * bit_count(bits_of(load(knots, _EIGHTHS, 8) <= value) >> 1)
     knot += bit_count(bits_of(load(knots, knot, 8) <= value) >> 1)
     if knot == 0 or knot >= _N_KNOTS - 2:
         first = int(knot * knots[_SPACING])
+        values = table.lowest[column.first_bin : column.first_bin + column.n_bins]
         code = float(first + n_at_most(values[first : first + int(knots[_SPACING]) + 2], value))
     else:
         before, after = knots[unsigned(knot)], knots[unsigned(knot + 1)]

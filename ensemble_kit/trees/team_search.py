@@ -26,6 +26,7 @@ from ensemble_kit.trees.growth import (
     next_feature,
     plant,
     pop,
+    pop_hopeless,
     push,
     start_drawing,
 )
@@ -105,7 +106,8 @@ def grow_together(
             if child_slot >= 0:
                 if is_wanted and _choose(rows, growth, len(layout.groups), child, child_slot):
                     push(growth, child_slot)
-                else:
+                    child_slot = pop_hopeless(growth)  # Its histogram's memory can serve another.
+                if child_slot >= 0:
                     _close(rows, growth, child_slot)
     _run(table, layout, rows, growth, team, FILL, n_shards if len(rows.out) else 0, slot, small)
     list_leaves(growth)
