@@ -12,7 +12,7 @@ from typing import Any
 import numba
 from numba.core import event
 
-from ensemble_kit.machine.linking import KernelCompiler, PartCompiler
+from ensemble_kit.machine.linking import KernelCache, KernelCompiler, PartCompiler
 
 _PACKAGE = Path(__file__).parents[1]
 CHECKS_BOUNDS = bool(vars(numba.config)["BOUNDSCHECK"])
@@ -30,7 +30,7 @@ def kernel(function: Callable[..., Any], **options: Any) -> Any:
     function.__qualname__ += "_" + _fingerprint(function.__module__)
     compiled = numba.njit(**_OPTIONS | options, pipeline_class=KernelCompiler)(function)
     with contextlib.suppress(RuntimeError):  # No folder is writable: compile in each process.
-        compiled.enable_caching()
+        compiled._cache = KernelCache(function)
     return compiled
 
 

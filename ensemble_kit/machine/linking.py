@@ -1,11 +1,13 @@
-"""Has LLVM work on a kernel once, as a whole.
+"""Our changes to how numba builds and loads code. They reach into it, so its version is pinned.
 
-numba would optimise each inner function and make machine code of it, and then do both again in every caller.
+It would optimise each inner function and make machine code of it, and then do both again in every caller.
+Here LLVM works on a kernel once, as a whole.
 """
 
 from typing import Any
 
 from llvmlite.binding import Linkage
+from numba.core.caching import FunctionCache
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 
@@ -57,3 +59,10 @@ class PartCompiler(Compiler):
 
 class KernelCompiler(PartCompiler):
     library_class = _Whole
+
+
+class KernelCache(FunctionCache):
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        """numba would first import all that it needs to compile, which takes ten times as long as loading."""
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
