@@ -180,6 +180,11 @@ def count_below(edges: Any, values: Any, rungs: Any, out: Any) -> None:
     It is a search that divides by 16 at each step: first among every 256th edge, say, and then every 16th.
     """
     out[: len(values)] = 0
+    if len(edges) <= 6:  # Quicker to try each on many values at once.
+        for edge in edges:
+            for i in range(len(values)):
+                out[i] += edge < values[i]
+        return
     for shift in range((bit_length(len(edges)) - 1) // 4 * 4, -1, -4):
         n_rungs = len(edges) >> shift
         for rung in range(n_rungs):

@@ -1,6 +1,6 @@
-"""exp, log, rounding and sums in plain arithmetic. Unlike the C library's, loops over these use vector instructions.
+"""Elementary functions in plain arithmetic. Unlike the C library's, loops over these use vector instructions.
 
-exp and log are accurate to a few units in the last place, and give the same bits wherever a value is in an array.
+They are accurate to a few units in the last place, and give the same bits wherever a value is in an array.
 """
 
 import math

@@ -1,4 +1,4 @@
-"""Several numbers in one register, for loops that the compiler cannot vectorise itself. Only kernels have them.
+"""Several numbers in one register, for the loops of kernels that the compiler cannot vectorise itself.
 
 A vector takes Python's arithmetic and comparisons, lane by lane, with another of its type or with a number,
 so one formula can serve for one value and for many. A comparison gives a *mask*, a vector of booleans.

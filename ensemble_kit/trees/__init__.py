@@ -1,8 +1,12 @@
 """The tree engine: compiled kernels on plain arrays, and the buffers that they work in.
 
-Every tree is a weighted least-squares fit. `growth` keeps the order of splits, `split` finds the best cut of
-a histogram, and two searches feed it histograms: `direct_search` counts one column of one node at a time,
-which suits deep trees, and `team_search` keeps whole histograms and subtracts them, which suits boosting.
-`layout` arranges the rows for the second. `grower` drives them from Python.
-A finished `Tree` predicts through a `Forest`.
+Every tree is a weighted least-squares fit. `growth` keeps the order of splits, and `split` has the rules for
+a cut. There are three searches.
+
+- `direct_search` works from a node's own rows, which suits deep trees. `panel_search` draws columns into a
+  `panel` of eight, from their `packing`; `panel_cuts` counts that into `buckets` and takes the best cut.
+- `team_search` keeps whole histograms and subtracts them, which suits boosting. `layout` arranges its rows.
+- `stump_search` finds one exact cut, from a `class_histogram` and a few `sorted_bins`.
+
+`grower` drives the first two from Python. A finished `Tree` predicts through a `Forest`.
 """

@@ -151,7 +151,7 @@ def clear(buckets: Any, n_pairs: int, n_buckets: int) -> None:
 
 @inline
 def take_lane(buckets: Any, n_pairs: int, n_buckets: int, lane: int, filled: Any, numbers: Any) -> int:
-    """Move bucket 0 of a lane, and those that hold rows, to whole cells. List their numbers, and count them."""
+    """Move bucket 0 of a lane, and those that hold rows, to whole cells. List and count their numbers."""
     n_filled = 0
     for bucket in range(n_buckets):
         place = opaque(bucket * _BUCKET + 2 * lane)

@@ -15,7 +15,7 @@ from ensemble_kit.trees.histogram import BLOCK_ROWS, STRIP, count_row
 def count_classes(
     layout: Any, labels: Any, weights: Any, unit: float, start: int, stop: int, rounded: Any, histogram: Any
 ) -> None:
-    """Round some rows' weights, and add them into `histogram` (k, n_cells + 1). Its last cell gets them all."""
+    """Round some rows' weights and add them into `histogram` (k, n_cells + 1), whose last cell gets all."""
     width, n_cells = layout.row_bytes.shape[1], histogram.shape[1]
     for top in range(start, stop, BLOCK_ROWS):
         own_labels, given, own = labels[top : min(top + BLOCK_ROWS, stop)], weights[top:], rounded[top:]

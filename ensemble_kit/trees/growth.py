@@ -28,7 +28,7 @@ def _below(limit: int, bits: int) -> int:
 
 @inline
 def _shuffle_features(growth: Any) -> None:
-    """Put the tree's features in a random order, and find the first prime that is no less than their number."""
+    """Put the tree's features in a random order, and find the first prime from their number up."""
     progress, features = growth.progress[0], growth.features
     for last in range(progress.n_features - 1, 0, -1):
         other = _below(last + 1, scramble(~progress.seed - (last << 32)))

@@ -1,4 +1,4 @@
-"""The dense codes in as few bits as each column needs, so that a deep tree fetches little memory for a row."""
+"""The dense codes in as few bits as each column needs, so that a row is little memory to fetch."""
 
 from typing import Any, NamedTuple
 

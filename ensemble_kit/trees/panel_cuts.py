@@ -97,7 +97,7 @@ def try_panel(
 def _count_ranges(
     direct: Any, panel: Any, n_pairs: int, n_lanes: int, first: Any, shift: Any, sizes: Any
 ) -> tuple[Any, bool]:
-    """`sizes` are the lanes' numbers of buckets. Returns them after any ranking, and whether there was one."""
+    """`sizes` are the lanes' numbers of buckets. Returns them after any ranking, and if there was one."""
     n_items, numbers, n_buckets = panel.n_items, direct.numbers, greatest(sizes)
     could_shrink = (sizes > n_items + 1) & (panel.kinds & IS_SET == 0)
     is_ranked = is_worth_ranking(n_items, greatest(where(could_shrink, sizes, 0)), n_lanes * n_pairs)

@@ -18,7 +18,7 @@ from ensemble_kit.trees.panel import n_at_most
 from ensemble_kit.trees.records import Table
 
 _N_KNOTS = 64
-# A column's row of knots goes on with one above all, the spacing in codes and its inverse, and every 8th knot.
+# After a column's knots come one above all, the spacing in codes and its inverse, and every 8th knot.
 _SPACING, _INVERSE, _EIGHTHS = 65, 66, 72
 _LARGEST = np.finfo(float).max / 4  # Differences must not overflow.
 

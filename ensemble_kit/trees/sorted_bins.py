@@ -1,4 +1,4 @@
-"""The rows of a bin in the order of their values. A bin is sorted when it is first needed, as most never are."""
+"""The rows of a bin in the order of their values. A bin is sorted when first needed, as most never are."""
 
 import threading
 from collections.abc import Callable

@@ -68,7 +68,7 @@ def _merit(use_gini: bool, classes: Any, left: Any) -> float:
 
 @inline
 def _bound(use_gini: bool, classes: Any, left: Any, inside: Any) -> float:
-    """No cut that adds a part of `inside` to `left` has more merit than this, unless no cut at all has too."""
+    """No cut that adds a part of `inside` to `left` has more merit than this, and than no cut at all."""
     if not use_gini:  # At best, one class's rows all go left and another's all go right.
         best = most_left = most_right = 0
         for label in range(len(classes)):

@@ -98,7 +98,7 @@ def sweep(
     sums: Any,
     out: Any,
 ) -> None:
-    """Write the sum of the trees for a block of floats to `out`. `rungs`, `codes` and `sums` are scratch space."""
+    """Write the sum of the trees for a block of floats to `out`. `rungs` to `sums` are scratch space."""
     at = codes[len(codes) - 1]
     for start in range(0, len(out), SWEEP_ROWS):
         n_rows = min(SWEEP_ROWS, len(out) - start)

@@ -25,6 +25,7 @@ def main():
     warnings.simplefilter("ignore")
 
     contests = [*matrix.contests(options.quick), *(() if options.quick else features.contests())]
+    run_contest(contests[0], 1)  # Else the first contest's memory would include loading the libraries.
     rows = []
     for contest in contests:
         if re.search(options.only, f"{contest.group}: {contest.name}"):

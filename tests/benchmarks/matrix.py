@@ -10,8 +10,9 @@ QUICK = ["500x28", "5kx28", "100kx28", "adult", "california_housing"]
 # On these the peers need minutes for a full model, so all contestants fit a smaller one.
 _LARGE = {"100kx28_regression", "500kx28", "50kx5000_sparse", "flights_late", "fremtpl2_freq"}
 _SOME = {"5kx28", "100kx28", "adult", "california_housing", "covertype_100k", "house_sales", "magic_gamma"}
+_SOME |= {"25kx60", "60kx14_regression"}
 _ADABOOST = {"100kx28", "50kx28_5_classes", "adult", "bank_marketing", "covertype_100k", "credit_default"}
-_ADABOOST |= {"diabetes_readmission", "electricity", "flights_late"}
+_ADABOOST |= {"diabetes_readmission", "electricity", "flights_late", "25kx60"}
 
 
 def contests(quick):

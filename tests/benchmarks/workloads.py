@@ -29,6 +29,10 @@ GENERATED = {
     "500kx28": (500_000, 28, 2, "c32"),
     "5kx2000": (5_000, 2_000, 2, "c32"),
     "50kx5000_sparse": (50_000, 5_000, 2, "sparse"),
+    # Held back: never time these while tuning.
+    "25kx60": (25_000, 60, 2, "pandas"),
+    "60kx14_regression": (60_000, 14, 0, "f32"),
+    "8kx150_3_classes": (8_000, 150, 3, "c64"),
 }
 
 

@@ -49,7 +49,7 @@ def counted(edges, values, rungs, out):
     count_below(edges, values, rungs, out)
 
 
-@pytest.mark.parametrize("n_edges", [0, 1, 15, 16, 17, 255, 256, 4095, 4096, 65_534])
+@pytest.mark.parametrize("n_edges", [0, 1, 6, 7, 15, 16, 17, 255, 256, 4095, 4096, 65_534])
 def test_counting_edges_agrees_with_searchsorted(n_edges):
     random = np.random.default_rng(n_edges)
     edges = np.sort(random.normal(size=n_edges))
