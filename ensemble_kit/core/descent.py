@@ -36,7 +36,7 @@ class Descent:
     def __init__(self, loss: Any, data: Data, scores: np.ndarray, needs_derivatives: bool = True) -> None:
         self.y, self.weights, self.scores = loss_targets(data), data.weights, np.asfortranarray(scores)
         self._given, self._needs_derivatives, self._total = loss, needs_derivatives, data.total
-        self._total_weight, self._is_weighted = data.total(data.weights.sum()), data.is_weighted
+        self._total_weight = data.total(data.weights.sum())
         self.loss = loss  #: for this round
         self.measure = self._adapted()  #: for `step`'s result, which must be comparable between rounds
         self.downhill, self.curvature = (
@@ -58,7 +58,8 @@ class Descent:
             self._pass = Pass(
                 _by_output(self.y), self.scores.T, self.weights, self.downhill.T, self.curvature.T, sums
             )
-        self._ones = np.broadcast_to(1.0, len(data))
+        self._ones = np.broadcast_to(1.0, len(data))  # Our own losses know these for equal at a glance.
+        self._takes_ones = type(loss).__module__ == BuiltInLoss.__module__ and not data.is_weighted
         self._refits_leaves = hasattr(self.measure, "leaf_value") or not hasattr(self.measure, "hessian")
 
     def _adapted(self) -> Any:
@@ -163,7 +164,7 @@ class Descent:
             return self.loss.leaf_value(
                 self.y.take(rows),
                 self.scores[:, 0].take(rows),
-                self.weights.take(rows) if self._is_weighted else self._ones[: len(rows)],
+                self._ones[: len(rows)] if self._takes_ones else self.weights.take(rows),
             )
         return self.best_step(output, np.ones(len(rows)), rows, counts, max_step)
 

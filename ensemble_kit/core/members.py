@@ -28,9 +28,14 @@ class Abreast:
         """Exists only if the parts have it."""
         pack, width = self.parts[0].pack, len(self.parts)
 
-        def pack_parts(members: Sequence[Abreast], weights: np.ndarray, votes: bool = False) -> Any:
+        def pack_parts(
+            members: Sequence[Abreast], weights: np.ndarray, votes: bool = False, abreast: int = 1
+        ) -> Any:
             return pack(
-                [part for member in members for part in member.parts], np.repeat(weights, width), votes, width
+                [part for member in members for part in member.parts],
+                np.repeat(weights, width),
+                votes,
+                width * abreast,
             )
 
         return pack_parts

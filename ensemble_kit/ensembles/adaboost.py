@@ -88,13 +88,12 @@ class AdaBoostClassifier(Classifier, Margins, _AdaBoost):
     def start(self, run: Run) -> None:
         super().start(run)
         run.scores = np.zeros((len(run.data), run.n_outputs), order="F")
-        run.state = run.data.y.astype(top_class(run.scores).dtype)  # The labels, as they compare quickest.
 
     def next_task(self, run: Run, turn: Turn) -> Task:
         return Task.of(run.data, run.sample_weight, seed=turn.seed, votes=True)
 
     def vote(self, run: Run, output: np.ndarray) -> float | None:
-        is_wrong, n_classes = top_class(output) != run.state, max(run.n_outputs, 2)
+        is_wrong, n_classes = _are_wrong(top_class(output), run.data), max(run.n_outputs, 2)
         error = self._error(run, is_wrong)
         if error >= 1 - 1 / n_classes - 1e-12:
             return None
@@ -103,10 +102,10 @@ class AdaBoostClassifier(Classifier, Margins, _AdaBoost):
 
     def update(self, run: Run, output: np.ndarray, weight: float) -> None:
         predicted = top_class(output)
-        is_wrong = predicted != run.state
+        is_wrong = _are_wrong(predicted, run.data)
         self._reweight(run, is_wrong, is_wrong, least=max(math.exp(-2 * weight), 1e-200))
         add_votes(run.scores.T, predicted, weight)
-        error = weighted_sum(top_class(run.scores) != run.state, run.data.weights) / len(run.data)
+        error = weighted_sum(_are_wrong(top_class(run.scores), run.data), run.data.weights) / len(run.data)
         run.metrics["train_error"] = error
         run.finished |= self.target_error is not None and error <= self.target_error + 1e-12
 
@@ -115,6 +114,12 @@ class AdaBoostClassifier(Classifier, Margins, _AdaBoost):
 
     def probabilities(self, scores: np.ndarray) -> np.ndarray:
         return Softmax().inverse_link(scores * vote_scale(scores.shape[1], scores.cumsum(axis=1)[:, -1:]))
+
+
+def _are_wrong(positions: np.ndarray, data: Data) -> np.ndarray:
+    if (key := ("y", positions.dtype)) not in data.memo:  # Integers of one width compare far quicker.
+        data.memo[key] = data.y.astype(positions.dtype)
+    return positions != data.memo[key]
 
 
 def vote_scale(n_classes: int, total_vote: Any) -> Any:

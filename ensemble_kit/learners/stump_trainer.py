@@ -109,7 +109,9 @@ class StumpTrainer:
         )
         if drawn.shape != (n_rows,) or not 0 < (total := drawn.sum()) < np.inf:
             raise ValueError(f"The task needs a weight for each of the {n_rows} rows, not all 0.")
-        weights, columns = self._count(drawn, _TOTAL / total), np.arange(-1, len(features))
+        # The unit for a tiny total would overflow.
+        weights = self._count(drawn, _TOTAL / total) if total > 1e-200 else self._count(drawn / total, _TOTAL)
+        columns = np.arange(-1, len(features))
         if task.features is not None:
             columns = columns[np.append(True, np.isin(features, task.features))]
         column, gain = self._best_column(weights, columns)

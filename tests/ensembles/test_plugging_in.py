@@ -20,6 +20,7 @@ from ensemble_kit import (
     VotingRegressor,
 )
 from ensemble_kit.core import Regressor, estimator_class
+from ensemble_kit.losses import AbsoluteError
 from ensemble_kit.protocols import FastLearner, Task
 from tests.samples import classification, regression
 
@@ -125,3 +126,43 @@ def test_a_callback_sees_each_round_and_can_end_the_fit(make):
         assert_array_equal([one.metrics[name] for one in rounds], values)
     if make is not RandomForestClassifier:
         assert_allclose([one.scores for one in rounds], list(model.staged_decision_function(X)), atol=1e-9)
+
+
+def test_a_subclass_of_adaboost_has_the_runs_state_to_itself():
+    class WithState(AdaBoostClassifier):
+        def start(self, run):
+            super().start(run)
+            run.state = 0
+
+    X = np.random.default_rng(0).normal(size=(300, 3))
+    y = X.sum(axis=1) > 0
+    assert_array_equal(
+        WithState().fit(X, y).estimator_weights_, AdaBoostClassifier().fit(X, y).estimator_weights_
+    )
+
+
+def test_a_loss_may_change_the_weights_that_its_leaf_value_is_given():
+    class Normalising(AbsoluteError):
+        def leaf_value(self, y, scores, weights):
+            weights /= weights.sum()
+            return super().leaf_value(y, scores, weights)
+
+    X = np.random.default_rng(0).normal(size=(300, 3))
+    mine, plain = (
+        GradientBoostingRegressor(loss=loss, n_estimators=10, random_state=0).fit(X, X.sum(axis=1))
+        for loss in (Normalising(), AbsoluteError())
+    )
+    assert_array_equal(mine.predict(X), plain.predict(X))
+
+
+@pytest.mark.parametrize("n_rows", [1, 300])
+@pytest.mark.parametrize("n_classes", [2, 4])
+@pytest.mark.parametrize("kind", [GradientBoostingClassifier, AdaBoostClassifier, RandomForestClassifier])
+def test_each_stage_is_the_model_of_that_many_members(kind, n_classes, n_rows):
+    X = np.random.default_rng(0).normal(size=(300, 3))
+    y = X.sum(axis=1).argsort().argsort() * n_classes // 300
+    stages = list(kind(n_estimators=40, random_state=0).fit(X, y).staged_predict_proba(X[:n_rows]))
+    for size in (1, 2, 33, 34, 40):
+        assert_array_equal(
+            stages[size - 1], kind(n_estimators=size, random_state=0).fit(X, y).predict_proba(X[:n_rows])
+        )

@@ -134,3 +134,14 @@ def test_a_fine_grid_is_kept_to_inside_a_bin():
     best = max(cuts_of(X[:, 0], 2000), key=lambda cut: merit(by_class, cut, "error"))
     assert_array_equal(X[:, 0] > stump.threshold_, best)
     assert stump.threshold_ in X.min() + np.arange(2001) * (np.ptp(X) / 2000)
+
+
+@pytest.mark.parametrize("scale", [1e-305, 1e30])
+def test_the_scale_of_a_tasks_weights_does_not_matter(scale):
+    random = np.random.default_rng(3)
+    X, weights = random.normal(size=(400, 3)), random.uniform(0.5, 2, 400)
+    data = read(X, X[:, 1] + random.normal(size=400) > 0, is_classifier=True)
+    plain, scaled = (
+        DecisionStump().prepare(data).fit_member(Task.of(data, w)) for w in (weights, weights * scale)
+    )
+    assert_allclose(output_of(scaled, X), output_of(plain, X))
