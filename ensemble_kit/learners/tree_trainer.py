@@ -47,6 +47,9 @@ class TreeTrainer:
             binned, len(data.schema), monotone, interaction_pairs(settings.interaction_cst, data.schema)
         )
         self.varying_features = np.unique(self.encoding.features[binned.columns["rank"] > 0])
+        if binned.codes.dtype != np.uint8:  # No team can use them: pack them on all threads, and free them.
+            self._packed  # noqa: B018
+            self.table = self.table._replace(codes=binned.codes[:0].copy())
         self._idle: dict[tuple[bool, bool], list[Grower]] = {}
         self._lock = threading.Lock()
 
@@ -155,10 +158,7 @@ class TreeTrainer:
 
     @functools.cached_property
     def _packed(self) -> Packed:
-        packed = pack(self.table)
-        if self.table.codes.dtype != np.uint8:  # No team will need them, so their memory is freed.
-            self.table = self.table._replace(codes=self.table.codes[:0].copy())
-        return packed
+        return pack(self.table)
 
     @functools.cached_property
     def _knots(self) -> np.ndarray:

@@ -4,6 +4,7 @@ It would optimise each inner function and make machine code of it, and then do b
 Here LLVM works on a kernel once, as a whole.
 """
 
+import gc
 from typing import Any
 
 from llvmlite.binding import Linkage
@@ -59,6 +60,16 @@ class PartCompiler(Compiler):
 
 class KernelCompiler(PartCompiler):
     library_class = _Whole
+
+    def compile_extra(self, function: Any) -> Any:
+        """The garbage collector would take a tenth of the time."""
+        was_collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return super().compile_extra(function)
+        finally:
+            if was_collecting:
+                gc.enable()
 
 
 class KernelCache(FunctionCache):

@@ -46,17 +46,19 @@ class Lines:
 
     def new_tiles(self, n_rows: int) -> np.ndarray:
         """Room for keys: a cache line for each line of each `TILE` rows."""
-        return aligned_zeros((-(-n_rows // TILE), self.n_lines, TILE), np.int64)
+        make: Any = aligned_zeros if n_rows > 256 else np.zeros  # Aligning takes as long as a few rows do.
+        return make((-(-n_rows // TILE), self.n_lines, TILE), np.int64)
 
     def read_tiles(self, data: Data, rows: slice, tiles: np.ndarray) -> bool:
         """Fill tiles from a dense table, and say whether a number is missing."""
-        has_missing, size = False, min(rows.stop - rows.start, _READ_ROWS)
-        block = np.zeros((len(self.features), size + TILE))
-        for start in range(rows.start, rows.stop, size):
-            stop, first = min(start + size, rows.stop), (start - rows.start) // TILE
-            data.read_block(self.features, slice(start, stop), block)
-            has_missing |= _to_tiles(block, self.n_numeric, tiles[first : first - (start - stop) // TILE])
-        return has_missing
+        n_rows, rest_has_missing = rows.stop - rows.start, False
+        if n_rows > _READ_ROWS:
+            rest = slice(rows.start + _READ_ROWS, rows.stop)
+            rows, n_rows = slice(rows.start, rest.start), _READ_ROWS
+            rest_has_missing = self.read_tiles(data, rest, tiles[_READ_ROWS // TILE :])
+        block = np.zeros((len(self.features), n_rows + TILE))
+        data.read_block(self.features, rows, block)
+        return _to_tiles(block, n_rows, self.n_numeric, tiles) or rest_has_missing
 
     def new_sparse_tiles(self, data: Data, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
         """Tiles for rows of zeros, and the line of each feature or -1."""
@@ -74,9 +76,9 @@ def key_of(value: float) -> int:
 
 
 @kernel
-def _to_tiles(block: Any, n_numeric: int, tiles: Any) -> bool:
+def _to_tiles(block: Any, n_rows: int, n_numeric: int, tiles: Any) -> bool:
     """Numbers become keys. The positions of categories keep their bits."""
-    has_missing = False
+    has_missing, tiles = False, tiles[: (n_rows + TILE - 1) // TILE]
     for line in range(len(block)):
         values = block[line, : TILE * len(tiles)]
         for row in range(len(values) * (line < n_numeric)):

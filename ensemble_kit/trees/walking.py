@@ -84,7 +84,8 @@ def _find_leaves(nodes: Any, root: int, tiles: Any, tests: int, leaves: Any) -> 
     for number in range(len(tiles)):
         tile, found = flatten(tiles[number]), leaves[TILE * number :]
         assume(len(tile) >= TILE)
-        for place in range(len(tile), 2 * len(tile) * (len(tile) < 1024), TILE):
+        fetches_next = len(tile) < 1024 and number + 1 < len(tiles)  # Of a wide tile, few lines will be read.
+        for place in range(len(tile), 2 * len(tile) * fetches_next, TILE):
             prefetch(tile, place)
         if tests == 0:  # Three calls, so that each is compiled for its case.
             _descend(nodes, root, tile, 0, found)

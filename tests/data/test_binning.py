@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from ensemble_kit import DecisionTreeRegressor
-from ensemble_kit.data.binning import SPARSE
+from ensemble_kit.data.binning import SPARSE, bin_columns
+from ensemble_kit.data.encoding import Encoder
 from tests.trees.twins import read, stored
 
 COLUMNS = {
@@ -27,7 +27,7 @@ COLUMNS = {
 def binned(values, max_bins, storage="dense"):
     """The codes of a column, and the lowest and highest value of each bin."""
     data = read(stored(values[:, None], storage), np.arange(len(values)))
-    table = DecisionTreeRegressor(max_bins=max_bins).prepare(data).table
+    table = bin_columns(Encoder(data), np.empty((0, len(values))), max_bins)
     (column,) = table.columns
     edges = [array[: table.columns["n_bins"][0]] for array in (table.lowest, table.highest)]
     if column["storage"] != SPARSE:
