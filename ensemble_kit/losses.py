@@ -141,21 +141,22 @@ class Huber(BuiltInLoss):
         return Huber(weighted_quantile(errors, weights, self.quantile) or errors.mean() or 1.0)
 
     def terms(self, y: np.ndarray, scores: np.ndarray) -> Terms:
-        error, delta = scores - y, self.delta or 1.0
-        slope = np.minimum(np.maximum(error, -delta), delta)
+        error = scores - y
+        slope = self._clipped(error)
         return slope * (error - slope / 2), slope, 1.0
+
+    def _clipped(self, errors: np.ndarray) -> np.ndarray:
+        delta = self.delta or 1.0
+        return np.minimum(np.maximum(errors, -delta), delta)
 
     def constant(self, y: np.ndarray, weights: np.ndarray) -> float:
         return weighted_quantile(y, weights, 0.5)
 
     def leaf_value(self, y: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> float:
         """One step from the median toward the minimum."""
-        errors, delta = y - scores, self.delta or 1.0
+        errors = y - scores
         median = self.constant(errors, weights)
-        errors -= median
-        return median + weighted_mean(
-            np.minimum(np.maximum(errors, -delta, out=errors), delta, out=errors), weights
-        )
+        return median + weighted_mean(self._clipped(errors - median), weights)
 
 
 @attrs.frozen

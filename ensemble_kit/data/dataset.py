@@ -98,23 +98,18 @@ class Data:
             column = np.zeros(len(self))
             column[rows] = values
             return column
-        return (self.values[feature] if isinstance(self.values, list) else self.values[:, feature]).astype(
-            float
-        )
+        return self._dense(feature).astype(float)
+
+    def _dense(self, feature: int) -> np.ndarray:
+        return self.values[feature] if isinstance(self.values, list) else self.values[:, feature]
 
     def is_single(self, feature: int) -> bool:
         """Whether a feature's type is one that float32 holds exactly."""
-        return np.can_cast(
-            (self.values[feature] if isinstance(self.values, list) else self.values).dtype, np.float32
-        )
+        return np.can_cast((self.values if self.is_sparse else self._dense(feature)).dtype, np.float32)
 
     def values_at(self, feature: int, rows: np.ndarray) -> np.ndarray:
         """`column(feature)[rows]`."""
-        if self.is_sparse:
-            return self.column(feature).take(rows)
-        return (self.values[feature] if isinstance(self.values, list) else self.values[:, feature])[
-            rows
-        ].astype(float)
+        return self.column(feature).take(rows) if self.is_sparse else self._dense(feature)[rows].astype(float)
 
     def read_block(self, features: np.ndarray, rows: slice, out: np.ndarray) -> None:
         """Copy some features of some rows of a dense table into the start of `out[feature, row]`."""

@@ -1,7 +1,5 @@
 """Bins a table once, so that each stump costs one histogram and a close look at a few bins."""
 
-from typing import Any
-
 import attrs
 import numpy as np
 
@@ -9,7 +7,8 @@ from ensemble_kit.data.binning import DENSE, SPARSE, bin_columns, threshold_betw
 from ensemble_kit.data.dataset import Data
 from ensemble_kit.data.encoding import Encoder, look_up
 from ensemble_kit.learners.stump_grid import Grid
-from ensemble_kit.machine.compiling import compiled_for
+from ensemble_kit.machine.compiling import call_compiled
+from ensemble_kit.machine.memory import plain
 from ensemble_kit.parallel import each, n_threads
 from ensemble_kit.protocols import Task
 from ensemble_kit.trees.class_histogram import complete, count_classes
@@ -58,11 +57,11 @@ class StumpTrainer:
         codes = np.arange(len(self._column_of)) - first_cells[self._column_of]
         bins = columns["first_bin"][self._column_of] + np.maximum(codes - 1, 0)
         self._labels = data.y.astype(np.int16)
-        sizes = self._count(np.ones(len(data)), 1.0).histogram.sum(axis=0)
-        pools = [
-            self._pooled(sizes[first_cells[column] :][: columns["n_bins"][column] + 1])
-            for column in np.flatnonzero(is_set)
-        ]
+        pools = []
+        if is_set.any():
+            sizes = self._count(np.ones(len(data)), 1.0).histogram.sum(axis=0)
+            for column in np.flatnonzero(is_set):
+                pools.append(self._pooled(sizes[first_cells[column] :][: columns["n_bins"][column] + 1]))
         self._sorted = SortedBins(self.table, first_cells, len(codes), self._values_at)
         self._search = Search(
             columns=columns,
@@ -104,9 +103,7 @@ class StumpTrainer:
             # A row that is left out of the bag must not reach the stump through a category's mean either.
             return StumpTrainer(self.data, self.n_steps, self.use_gini, task).fit_member(task, out)
         n_rows, n_classes, features = len(self.data), len(self.data.classes), self.encoding.features
-        drawn = np.require(
-            task.weights if task.counts is None else task.weights * task.counts, float, ["C", "W"]
-        )
+        drawn = plain(task.weights if task.counts is None else task.weights * task.counts, float)
         if drawn.shape != (n_rows,) or not 0 < (total := drawn.sum()) < np.inf:
             raise ValueError(f"The task needs a weight for each of the {n_rows} rows, not all 0.")
         # The unit for a tiny total would overflow.
@@ -158,13 +155,13 @@ class StumpTrainer:
         def count_part(part: int) -> np.ndarray:
             histogram = np.zeros((len(self.data.classes), len(self._column_of) + 1), dtype=np.int64)
             span = n_rows * part // n_parts, n_rows * (part + 1) // n_parts
-            _call(count_classes, layout, self._labels, weights, unit, *span, rounded, histogram)
+            call_compiled(count_classes, layout, self._labels, weights, unit, *span, rounded, histogram)
             return histogram
 
         histogram, *others = each(count_part, range(n_parts))
         for other in others:
             histogram += other
-        _call(complete, self.table.columns, layout, histogram)
+        call_compiled(complete, self.table.columns, layout, histogram)
         return weights_of(rounded, histogram)
 
     def _best_column(self, weights: Weights, columns: np.ndarray) -> tuple[int, float]:
@@ -172,7 +169,7 @@ class StumpTrainer:
 
         def score(listed: np.ndarray, bar: float, floor: float) -> np.ndarray:
             merits = np.empty(len(listed))
-            _call(score_columns, self._search, weights, listed, bar, floor, merits)
+            call_compiled(score_columns, self._search, weights, listed, bar, floor, merits)
             return merits
 
         merits = score(columns, np.inf, np.inf)
@@ -223,7 +220,3 @@ class StumpTrainer:
             return (threshold, missing_right, threshold), is_right
         threshold = threshold_between.py_func(low, high)
         return (threshold, missing_right, low / 2 + high / 2 if threshold > low else low), is_right
-
-
-def _call(kernel: Any, *arguments: Any) -> None:
-    compiled_for(None, kernel, *arguments)(*arguments)

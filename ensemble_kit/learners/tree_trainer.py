@@ -17,6 +17,7 @@ from ensemble_kit.learners.tree_constraints import (
     monotone_directions,
     n_features_to_draw,
 )
+from ensemble_kit.machine.memory import plain
 from ensemble_kit.parallel import n_threads
 from ensemble_kit.protocols import Task
 from ensemble_kit.trees.grower import DirectGrower, Grower, TeamGrower, most_open_nodes
@@ -27,7 +28,7 @@ from ensemble_kit.trees.random_cuts import knots_of
 from ensemble_kit.trees.records import Rows, Table
 from ensemble_kit.trees.tree import Tree
 
-_MAX_HISTOGRAM_BYTES = 1 << 29  # Beyond this, counting one column at a time is the better way.
+_MAX_HISTOGRAM_BYTES = 1 << 29  # Beyond this, the direct search is the better way.
 _MAX_TEAM_LEAVES = 1 << 14
 _NO_COUNTS, _NO_OUT, _NO_CENTRE = np.empty(0, dtype=np.int32), np.empty(0), np.zeros(1)
 
@@ -76,9 +77,9 @@ class TreeTrainer:
             and out.dtype == float
         )
         rows = Rows(
-            targets=_plain(task.weighted_targets.T[-n_outputs:], float),
-            weights=_plain(task.weights, float),
-            counts=_NO_COUNTS if task.counts is None else _plain(task.counts, np.int32),
+            targets=plain(task.weighted_targets.T[-n_outputs:], float),
+            weights=plain(task.weights, float),
+            counts=_NO_COUNTS if task.counts is None else plain(task.counts, np.int32),
             statistics=statistics,
             centre=_NO_CENTRE if task.is_gradient else self._centre,
             out=out[:, 0] if out is not None and writes_out else _NO_OUT,
@@ -207,9 +208,3 @@ class TreeTrainer:
 def _narrowest(weights: np.ndarray) -> np.ndarray:
     largest = largest_count(weights)
     return weights if largest >= 1 << 16 else weights.astype(np.uint8 if largest < 256 else np.uint16)
-
-
-def _plain(array: np.ndarray, dtype: Any) -> np.ndarray:
-    """Contiguous and writable: any other kind of array would be compiled for afresh."""
-    array = np.ascontiguousarray(array, dtype=dtype)
-    return array if array.flags.writeable else array.copy()

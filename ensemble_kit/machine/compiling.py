@@ -54,6 +54,11 @@ def compiled_for(case: Hashable, compiled: Any, *arguments: Any) -> Any:
     return _entry_points[compiled, case]
 
 
+def call_compiled(compiled: Any, *arguments: Any) -> Any:
+    """Call a kernel whose arguments always have the same types, through `compiled_for`."""
+    return compiled_for(None, compiled, *arguments)(*arguments)
+
+
 def inner(function: Callable[..., Any], fastmath: Any = False) -> Any:
     """Compile a function that only kernels call. Calling it from Python crashes: wrap it in a kernel.
 

@@ -1,4 +1,4 @@
-"""Arrays for vector instructions."""
+"""Arrays as kernels want them."""
 
 import math
 from typing import Any
@@ -17,3 +17,9 @@ def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     memory = np.zeros(size + 2 * _CACHE_LINE, dtype=np.uint8)
     start = -memory.ctypes.data % _CACHE_LINE
     return memory[start : start + size].view(dtype).reshape(shape)
+
+
+def plain(array: np.ndarray, dtype: Any) -> np.ndarray:
+    """Contiguous and writable: any other kind of array would be compiled for afresh."""
+    array = np.ascontiguousarray(array, dtype=dtype)
+    return array if array.flags.writeable else array.copy()

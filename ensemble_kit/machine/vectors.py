@@ -255,13 +255,11 @@ def lane_of(typing: Any, vector: Any, lane: Any) -> Any:
 
 @instruction
 def convert(typing: Any, vector: Any, dtype: Any) -> Any:
-    """`vector.astype(dtype)`, from integers or a mask. Given a number, `dtype(number)`."""
-    kind = Vector(dtype.dtype, vector.size) if isinstance(vector, Vector) else dtype.dtype
+    """`vector.astype(dtype)`, from integers or a mask."""
+    kind = Vector(dtype.dtype, vector.size)
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        if isinstance(kind, Vector):
-            return _as(kind, context, builder, arguments[0], vector)
-        return context.cast(builder, arguments[0], vector, kind)
+        return _as(kind, context, builder, arguments[0], vector)
 
     return kind(vector, dtype), generate
 
@@ -289,18 +287,14 @@ def bits_of(typing: Any, mask: Any) -> Any:
     return types.int64(mask), generate
 
 
-def _reduction(name: str) -> Any:
-    def reduce(typing: Any, vector: Any) -> Any:
-        def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-            sign = "s" if vector.dtype.signed else "u"
-            function = f"llvm.vector.reduce.{sign}{name}.v{vector.size}i{vector.dtype.bitwidth}"
-            found = call(builder, function, context.get_value_type(vector.dtype), *arguments)
-            return context.cast(builder, found, vector.dtype, types.int64)
+@instruction
+def greatest(typing: Any, vector: Any) -> Any:
+    """The highest lane of a vector of integers."""
 
-        return types.int64(vector), generate
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        sign = "s" if vector.dtype.signed else "u"
+        function = f"llvm.vector.reduce.{sign}max.v{vector.size}i{vector.dtype.bitwidth}"
+        found = call(builder, function, context.get_value_type(vector.dtype), *arguments)
+        return context.cast(builder, found, vector.dtype, types.int64)
 
-    return instruction(reduce)
-
-
-#: Of the lanes of a vector of integers.
-least, greatest = _reduction("min"), _reduction("max")
+    return types.int64(vector), generate

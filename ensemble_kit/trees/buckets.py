@@ -17,7 +17,7 @@ from ensemble_kit.machine.instructions import opaque
 from ensemble_kit.machine.vectors import add_to, bits_of, convert, join, load, rearrange, repeat, store, where
 from ensemble_kit.trees.packing import HAS_MANY_BINS, IS_SET, N_BUCKETS
 from ensemble_kit.trees.panel import FOUR_ROWS, WIDTH
-from ensemble_kit.trees.split import NEAR_TIE, rounding_of
+from ensemble_kit.trees.split import NEAR_TIE, rounding_of, unpair
 
 MOST_EXACT = 32  # In a node of up to this many rows, each code has a bucket, and they are ranked to fit.
 _BUCKET, _PAIR = 2 * WIDTH, 2 * WIDTH * N_BUCKETS  # in int64s
@@ -173,12 +173,6 @@ def put_lane(filled: Any, n_pairs: int, n_filled: int, lane: int, buckets: Any) 
 
 
 @inline
-def _unpair(sums: Any) -> tuple[Any, Any]:
-    """The first and the second values of four pairs, in the order that is quickest: 0, 2, 1, 3."""
-    return rearrange(sums, (0, 4, 2, 6)), rearrange(sums, (1, 5, 3, 7))
-
-
-@inline
 def scan(
     rules: Any, total: Any, buckets: Any, n_buckets: int, first_lane: int, has_missing: bool, scratch: Any
 ) -> tuple[Any, Any]:
@@ -190,20 +184,20 @@ def scan(
     bar, found = repeat(-1.0, 4), repeat(0, 4)
     for missing_left in range(1 + has_missing):
         sums = load(buckets, start, 8) & -missing_left
-        too_few = max(_unpair(sums)[0] & mask, rules.min_leaf - 1)
+        too_few = max(unpair(sums)[0] & mask, rules.min_leaf - 1)
         for pair in range(1, n_pairs):
             store(scratch, 8 * pair, load(buckets, pair * _PAIR + start, 8) & -missing_left)
         for bucket in range(1, n_buckets):
             place = opaque(bucket * _BUCKET + start)
             sums += load(buckets, place, 8)
-            weights, targets = _unpair(sums)
+            weights, targets = unpair(sums)
             left = convert(weights, np.float64)
             excess = convert(targets, np.float64) - mean * left
             squares = excess * excess
             for pair in range(1, n_pairs):
                 more = load(scratch, 8 * pair, 8) + load(buckets, pair * _PAIR + place, 8)
                 store(scratch, 8 * pair, more)
-                shares, (firsts, seconds) = left * (1 / whole), _unpair(more)
+                shares, (firsts, seconds) = left * (1 / whole), unpair(more)
                 excess = convert(firsts, np.float64) - shares * total[unsigned(2 * pair)]
                 other = convert(seconds, np.float64) - shares * total[unsigned(2 * pair + 1)]
                 squares += excess * excess + other * other

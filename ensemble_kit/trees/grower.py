@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ensemble_kit.data.binning import SPARSE
-from ensemble_kit.machine.compiling import compiled_for
+from ensemble_kit.machine.compiling import call_compiled, compiled_for
 from ensemble_kit.machine.memory import aligned_zeros
 from ensemble_kit.machine.team import IS_IDLE, SESSION, new_board
 from ensemble_kit.parallel import Standby, background, check_cancelled, n_threads, stand_by
@@ -70,7 +70,6 @@ class Grower:
             leaf_weights=np.empty(max_leaves, dtype=np.float32),
         )
         self._split_bytes = self.growth.splits.view(np.uint8).reshape(max_leaves, -1)
-        self._settings: tuple[int, float] | None = None
 
     #: Whether `grow` writes every row's value to `rows.out` and its leaves' spans hold the left-out rows too.
     places_all_rows = False
@@ -78,8 +77,7 @@ class Grower:
     def grow(self, rows: Rows, features: np.ndarray, seed: int, max_features: int, max_step: float) -> None:
         self.growth.features[: len(features)] = features
         self.growth.progress[0] = (0, 0, 0, 0, len(features), seed, 0, 0, 0, 1.0, 1.0)
-        if self._settings != (max_features, max_step):
-            self._settings = self.rules["max_features"], self.rules["max_step"] = max_features, max_step
+        self.rules["max_features"], self.rules["max_step"] = max_features, max_step
         self._grow(rows)
 
     def _grow(self, rows: Rows) -> None:
@@ -205,7 +203,7 @@ class TeamGrower(Grower):
         serve it too if its rows are in the same buffers, as they are in boosting."""
         n_helpers = min(len(self.team.shard_totals), n_threads()) - 1
         if n_helpers:
-            has_moved = compiled_for(None, have_moved, rows, self._places)(rows, self._places)
+            has_moved = call_compiled(have_moved, rows, self._places)
             if has_moved or not self._helpers or any(helper.done() for helper in self._helpers):
                 self._dismiss_helpers()
                 session = int(self.team.board[SESSION])

@@ -10,9 +10,10 @@ from numpy import uint64 as unsigned
 from ensemble_kit.data.binning import DENSE, SPARSE
 from ensemble_kit.machine.compiling import kernel
 from ensemble_kit.parallel import blocks, each
+from ensemble_kit.trees.histogram import BLOCK_STRIPS, STRIP
 from ensemble_kit.trees.records import Table
 
-_BYTES_PER_GROUP = 56
+_BYTES_PER_GROUP = STRIP * BLOCK_STRIPS  # As many as are counted in one block.
 _ROWS_PER_COMBINATION = 32  # With fewer, spreading a bundle's sums over its columns costs more than it saves.
 _LEAST_LISTED = 12  # A list costs each row as much as about this many bytes do.
 

@@ -96,14 +96,19 @@ def _could_gain(weight: Any, target: Any, mean: float, whole: float, bar: float)
 
 
 @inline
+def unpair(sums: Any) -> tuple[Any, Any]:
+    """The first and the second values of four pairs, in the order that is quickest: 0, 2, 1, 3."""
+    return rearrange(sums, (0, 4, 2, 6)), rearrange(sums, (1, 5, 3, 7))
+
+
+@inline
 def _running_sums(cells: Any, position: int, start: Any) -> tuple[Any, Any, Any]:
     """Add four cells of one output to `start` in turn. Returns the weights, the targets and the last sums."""
     first = start + load(cells, 2 * position, 2)
     second = first + load(cells, 2 * position + 2, 2)
     third = second + load(cells, 2 * position + 4, 2)
     fourth = third + load(cells, 2 * position + 6, 2)
-    sums = join(join(first, third), join(second, fourth))
-    weights, targets = rearrange(sums, (0, 4, 2, 6)), rearrange(sums, (1, 5, 3, 7))
+    weights, targets = unpair(join(join(first, third), join(second, fourth)))
     return convert(weights, np.float64), convert(targets, np.float64), fourth
 
 
