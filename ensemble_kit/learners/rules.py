@@ -6,6 +6,7 @@ import attrs
 import numpy as np
 
 from ensemble_kit.data.schema import Column
+from ensemble_kit.data.text import escaped
 from ensemble_kit.trees.tree import Tree
 
 _MAX_LISTED = 12
@@ -39,7 +40,8 @@ class Readable:
             text = ", ".join(f"{value:.6g}" for value in values)
             if classes is not None:
                 text = f"{classes[np.argmax(values)]} ({max(values):.0%})"
-            return Node(conditions[node], float(weight), tuple(map(float, values)), text, children)
+            condition = escaped(conditions[node])
+            return Node(condition, float(weight), tuple(map(float, values)), escaped(text), children)
 
         leaves = zip(tree.leaf_nodes.tolist(), tree.leaf_weights, tree.leaf_values, strict=True)
         nodes = {leaf[0]: make(*leaf) for leaf in leaves}
