@@ -11,14 +11,20 @@ Split = tuple[np.ndarray, np.ndarray]
 
 
 def hold_out(data: Data, fraction: float, seed: int) -> Split:
-    """Training and validation rows. Each class gives the same share, and keeps a row to learn from."""
-    order = np.random.default_rng([seed, 3]).permutation(len(data))
+    """Training and validation rows. Each class gives the same share, and keeps a row to learn from.
+
+    Copies of a row stay on one side.
+    """
+    units, first = _units(data)
+    y = data.y[first]
+    order = np.random.default_rng([seed, 3]).permutation(len(y))
     if data.classes is not None:
-        order = order[np.argsort(data.y[order], kind="stable")]
-    is_held = np.diff(np.floor(np.arange(len(data) + 1) * fraction + 1e-9)) > 0
+        order = order[np.argsort(y[order], kind="stable")]
+    is_held = np.empty(len(y), dtype=bool)
+    is_held[order] = np.diff(np.floor(np.arange(len(y) + 1) * fraction + 1e-9)) > 0
     if data.classes is not None:
-        is_held[np.flatnonzero(np.diff(data.y[order], prepend=-1))] = False
-    return np.sort(order[~is_held]), np.sort(order[is_held])
+        is_held[order[np.flatnonzero(np.diff(y[order], prepend=-1))]] = False
+    return np.flatnonzero(~is_held[units]), np.flatnonzero(is_held[units])
 
 
 def present_groups(groups: Any, present: np.ndarray) -> np.ndarray | None:
@@ -37,15 +43,14 @@ def present_groups(groups: Any, present: np.ndarray) -> np.ndarray | None:
 
 
 def folds_of(cv: Any, data: Data, groups: np.ndarray | None, present: np.ndarray) -> list[Split]:
-    """Training and test positions in `data`, from a number of folds, a splitter, or the user's own pairs."""
-    from sklearn.model_selection import GroupKFold, PredefinedSplit, check_cv
+    """Training and test positions in `data`, from a number of folds, a splitter, or the user's own pairs.
+
+    No fold tests a copy of a row that it trains on.
+    """
+    from sklearn.model_selection import PredefinedSplit
 
     if cv is None or is_integer(cv):
-        n_folds = min(cv or 5, len(data) if groups is None else len(set(groups.tolist())))
-        if n_folds < 2:
-            raise ValueError("Folds need at least two rows or groups, but there is 1 sample.")
-        is_stratified = data.classes is not None and np.bincount(data.y).max() >= n_folds
-        cv = check_cv(n_folds, data.y, classifier=is_stratified) if groups is None else GroupKFold(n_folds)
+        cv = _plain_folds(cv or 5, data, groups, present)
     if isinstance(cv, str):
         raise ValueError(f"cv must be a number of folds, a splitter or (train, test) pairs, not {cv!r}.")
     if isinstance(cv, PredefinedSplit):
@@ -55,12 +60,49 @@ def folds_of(cv: Any, data: Data, groups: np.ndarray | None, present: np.ndarray
     else:
         positions, pairs = np.where(present, np.cumsum(present) - 1, -1), cv  # These count absent rows too.
     folds = [_fold_of(pair, positions) for pair in pairs]
+    if any(np.isin(testing, training).any() for training, testing in folds):
+        raise ValueError("cv gave a fold that tests rows which it also trains on.")
+    if data.copies is not None:
+        folds = [_without_twins(fold, data.copies, may_move=groups is None) for fold in folds]
     folds = [(training, testing) for training, testing in folds if len(training) and len(testing)]
     if not folds:
         raise ValueError("cv gave no fold that has both training and test rows.")
-    if any(np.isin(testing, training).any() for training, testing in folds):
-        raise ValueError("cv gave a fold that tests rows which it also trains on.")
     return folds
+
+
+def _plain_folds(n_folds: int, data: Data, groups: np.ndarray | None, present: np.ndarray) -> Any:
+    """scikit-learn's folds for a number, in which the copies of a row count as one row."""
+    from sklearn.model_selection import GroupKFold, check_cv
+
+    units, first = _units(data)
+    n_folds = min(n_folds, len(first) if groups is None else len(set(groups.tolist())))
+    if n_folds < 2:
+        raise ValueError("Folds need at least two rows or groups, but there is 1 sample.")
+    if groups is not None:
+        return GroupKFold(n_folds)
+    y, rows = data.y[first], np.flatnonzero(present)
+    is_stratified = data.classes is not None and np.bincount(y).max() >= n_folds
+    splits = check_cv(n_folds, y, classifier=is_stratified).split(first, y)
+    return [(rows[np.isin(units, training)], rows[np.isin(units, testing)]) for training, testing in splits]
+
+
+def _units(data: Data) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's group of copies, and each group's first row."""
+    if data.copies is None:
+        return np.arange(len(data)), np.arange(len(data))
+    return data.copies, np.unique(data.copies, return_index=True)[1]
+
+
+def _without_twins(fold: Split, copies: np.ndarray, may_move: bool) -> Split:
+    """Copies that the fold parts move to the side of the first of them, or else leave the training rows."""
+    training, testing = fold
+    is_twin = np.isin(copies[training], copies[testing])
+    if not (may_move and is_twin.any()):
+        return training[~is_twin], testing
+    rows = np.sort(np.concatenate(fold))
+    groups, first = np.unique(copies[rows], return_index=True)
+    is_tested = np.isin(copies[rows], groups[np.isin(rows[first], testing)])
+    return rows[~is_tested], rows[is_tested]
 
 
 def _fold_of(pair: Any, positions: np.ndarray) -> Split:

@@ -9,6 +9,7 @@ import numpy as np
 
 from ensemble_kit.data.columns import RawColumn
 from ensemble_kit.data.containers import is_sparse, take_rows
+from ensemble_kit.data.duplicates import find_copies
 from ensemble_kit.data.schema import Schema
 from ensemble_kit.machine.compiling import kernel
 
@@ -64,6 +65,11 @@ class Data:
     @functools.cached_property
     def is_weighted(self) -> bool:
         return bool(self.weights.min() != self.weights.max())
+
+    @functools.cached_property
+    def copies(self) -> np.ndarray | None:
+        """(n,) each row's group of repeated rows, which no split may part; None if no row is repeated."""
+        return find_copies(self)
 
     @functools.cached_property
     def is_sparse(self) -> bool:

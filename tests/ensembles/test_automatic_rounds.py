@@ -90,9 +90,10 @@ def test_given_validation_rows_decide_the_rounds():
 @pytest.mark.parametrize(
     ("cv", "is_grouped"), [(None, True), (GroupKFold(4), True), (TimeSeriesSplit(3), False)]
 )
-def test_groups_or_a_splitter_keep_copies_of_a_row_out_of_validation(cv, is_grouped):
+def test_groups_or_a_splitter_keep_related_rows_out_of_validation(cv, is_grouped):
     random, groups = np.random.default_rng(0), np.arange(1200) // 6
     X, y = random.normal(size=(200, 4))[groups], random.normal(size=200)[groups]
+    X += random.normal(scale=1e-6, size=X.shape)
     fooled = GradientBoostingRegressor(learning_rate=0.3, random_state=0).fit(X, y)
     honest = GradientBoostingRegressor(learning_rate=0.3, cv=cv, random_state=0)
     assert 5 * honest.fit(X, y, groups=groups if is_grouped else None).n_estimators_ < fooled.n_estimators_

@@ -1,0 +1,120 @@
+"""Finds the rows that are copies of each other, as after oversampling or a careless join.
+
+A copy that is held out from its twin rewards a model for memorising. Rows that are equal by chance, as in
+a table of a few small columns, are separate evidence, and must not be taken for copies.
+"""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from ensemble_kit.data.dataset import Data
+
+#: Equal rows are copies if independent columns would give fewer than this many such rows.
+CHANCE_ROWS = 0.5
+#: More equal rows than this with several targets are a cell of the table, whose columns are not independent.
+_MOST_DISAGREEING = 4
+#: With fewer groups than this, holding one out hides a large part of the problem.
+_LEAST_GROUPS = 30
+
+
+def find_copies(data: "Data") -> np.ndarray | None:
+    """(n,) each row's group of copies, numbered in order of first row; None if no row has a copy."""
+    hashes = row_hashes(data, unless_distinct=True)
+    if hashes is None:
+        return None
+    same_features, sizes = _group(hashes)
+    same_target, target_sizes = _group(_mix_all(data.y.reshape(len(data), -1).T))
+    same_both, _ = _group(same_features * len(target_sizes) + same_target)
+    distinct, size, rows = _first_rows(same_features), sizes[same_features], np.arange(len(data))
+    n_targets = np.bincount(same_features[_first_rows(same_both)])
+    is_candidate = (sizes > 1) & ((n_targets == 1) | (sizes <= _MOST_DISAGREEING))
+    by_features = is_improbable(data.take(distinct), is_candidate)[same_features]
+    # Where the features repeat by chance, a target that few rows have can still show a copy.
+    by_target = size * target_sizes[same_target] < CHANCE_ROWS * len(data) / 10
+    first = np.where(by_target, _first_rows(same_both)[same_both], rows)
+    first = np.where(by_features, distinct[same_features], first)
+    numbers = np.cumsum(first == rows) - 1
+    return numbers[first] if _LEAST_GROUPS <= numbers[-1] + 1 < len(data) else None
+
+
+def row_hashes(data: "Data", unless_distinct: bool = False) -> np.ndarray | None:
+    """(n,) a hash of each row's features. With `unless_distinct`, None as soon as all rows differ."""
+    hashes = np.zeros(len(data), dtype=np.uint64)
+    if data.is_sparse:
+        rows, _, entry_hashes = _sparse_entries(data)
+        np.add.at(hashes, rows, entry_hashes)
+        return None if unless_distinct and _are_distinct(hashes) else hashes
+    next_check = 2
+    for feature in range(len(data.schema)):
+        _mix(hashes, data.column(feature))
+        if unless_distinct and feature + 1 in (next_check, len(data.schema)):
+            if _are_distinct(hashes):
+                return None
+            next_check *= 4
+    return hashes
+
+
+def is_improbable(data: "Data", is_asked: np.ndarray) -> np.ndarray:
+    """(n,) which of the rows asked about would hardly occur if the columns were independent.
+
+    `data` holds each distinct row once, so that copies do not make their own values common.
+    """
+    n_rows, found = len(data), np.zeros(len(data), dtype=bool)
+    if data.is_sparse:
+        rows, features, entry_hashes = _sparse_entries(data)
+        same_entry, sizes = _group(entry_hashes)
+        zeros = np.log(np.maximum(n_rows - np.bincount(features), 1) / n_rows)
+        changes = np.bincount(rows, np.log(sizes[same_entry] / n_rows) - zeros[features], n_rows)
+        return is_asked & (zeros.sum() + changes < np.log(CHANCE_ROWS / n_rows))
+    rows = np.flatnonzero(is_asked)
+    expected = np.full(len(rows), float(n_rows))
+    for feature in range(len(data.schema)):
+        if not len(rows):
+            break
+        column = data.column(feature)
+        values, counts = np.unique(column, return_counts=True)
+        expected *= counts[np.searchsorted(values, column[rows])] / n_rows
+        is_rare = expected < CHANCE_ROWS
+        found[rows[is_rare]] = True
+        rows, expected = rows[~is_rare], expected[~is_rare]
+    return found
+
+
+def _sparse_entries(data: "Data") -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The row, the feature and a hash of feature and value, for each entry that is not 0."""
+    matrix = data.by_row.tocoo()
+    rows, features, values = (part[matrix.data != 0] for part in (matrix.row, matrix.col, matrix.data))
+    return rows, features, _mix_all([features, values, features])
+
+
+def _mix(hashes: np.ndarray, values: np.ndarray) -> None:
+    """Fold a column into the hashes. Adding 0 turns -0.0 into 0.0."""
+    hashes ^= np.where(values == values, values + 0.0, np.nan).astype(float, copy=False).view(np.uint64)
+    hashes ^= hashes >> np.uint64(32)
+    hashes *= np.uint64(0x9E3779B97F4A7C15)
+
+
+def _mix_all(columns: np.ndarray | list[np.ndarray]) -> np.ndarray:
+    hashes = np.zeros(len(columns[0]), dtype=np.uint64)
+    for column in columns:
+        _mix(hashes, column)
+    return hashes
+
+
+def _are_distinct(hashes: np.ndarray) -> bool:
+    ordered = np.sort(hashes)
+    return not (ordered[1:] == ordered[:-1]).any()
+
+
+def _group(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's group of equal keys, and the size of each group."""
+    _, groups, sizes = np.unique(keys, return_inverse=True, return_counts=True)
+    return groups, sizes
+
+
+def _first_rows(groups: np.ndarray) -> np.ndarray:
+    first = np.empty(groups.max() + 1, dtype=np.intp)
+    first[groups[::-1]] = np.arange(len(groups))[::-1]
+    return first
