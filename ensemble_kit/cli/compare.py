@@ -1,55 +1,60 @@
 """`ensemble-kit compare`."""
 
+import argparse
 import json
 import tempfile
-from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-from ensemble_kit.analysis.comparison import Comparison, compare
 from ensemble_kit.analysis.display.text import count
-from ensemble_kit.analysis.jobs.inputs import Training
-from ensemble_kit.analysis.jobs.outputs import check_outputs, note_lines, say
-from ensemble_kit.io.tables.matching import read_test_table
-from ensemble_kit.io.tables.records import ReadingOptions
-from ensemble_kit.io.tables.training import Roles, Table
+from ensemble_kit.cli.flags import FILE_HELP, add_reading_flags, add_training_flags
+from ensemble_kit.cli.output import check_outputs, note_lines, say
+from ensemble_kit.cli.training import TrainingFile
+from ensemble_kit.io.tables.training import Table
 from ensemble_kit.io.tables.writing import open_csv
 
+if TYPE_CHECKING:
+    from ensemble_kit.analysis.comparison import Comparison
 
-def compare_file(
-    file: Path | None,
-    roles: Roles,
-    options: ReadingOptions,
-    *,
-    task: str | None,
-    metrics: Sequence[str],
-    folds: int,
-    seed: int,
-    test: Path | None,
-    predictions: Path | None,
-    report: Path | None,
-    as_json: bool,
-    command: str,
-) -> None:
+SUMMARY = "score one tree, bagging, a forest and two boosters on the same folds"
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    flag = parser.add_argument
+    flag("file", type=Path, nargs="?", metavar="FILE", help=f"{FILE_HELP} (default: an example data set)")
+    flag("--test", type=Path, metavar="FILE", help="score on this file, not by cross-validation")
+    flag("--report", type=Path, metavar="OUT.html", help="write a page that explains the result")
+    flag("--predictions", type=Path, metavar="OUT.csv", help="write each model's out-of-fold predictions")
+    flag("--json", action="store_true", help="print only JSON")
+    add_training_flags(parser, "scoring")
+    add_reading_flags(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from ensemble_kit.analysis.comparison import compare
+
+    file, test, as_json = arguments.file, arguments.test, arguments.json
+    predictions, report = arguments.predictions, arguments.report
     check_outputs([predictions, report], inputs=[file, test])
-    training = _example(roles, options, task) if file is None else Training.read(file, roles, options, task)
+    training = _example(arguments) if file is None else TrainingFile.read(file, arguments)
     table = training.table
-    test_table = None if test is None else read_test_table(test, table, options)
+    test_table = None if test is None else training.read_test(test)
 
     notes = note_lines(table.notes, only_warnings=as_json)
     if test_table is not None:
         notes += [] if as_json else [f"Read {count(len(test_table.lines), 'test row')} from {test}."]
         notes += note_lines(test_table.notes, only_warnings=as_json, about=" on the test file")
-    say(*(notes if as_json else [*training.description(), *notes, ""]), aside=as_json)
+    say(*(notes if as_json else [*training.description(), *notes, ""]), to_stderr=as_json)
 
     comparison = compare(
         table.X,
         training.y,
-        cv=folds,
-        scoring=list(metrics) or None,
+        cv=arguments.folds,
+        scoring=arguments.metrics or None,
         groups=table.groups,
         sample_weight=table.weights,
         task=training.task,
-        random_state=seed,
+        random_state=arguments.seed,
         test=None if test_table is None else (test_table.X, test_table.y, test_table.weights),
     )
     if not as_json:
@@ -57,7 +62,7 @@ def compare_file(
     if predictions is not None:
         _write_predictions(predictions, comparison, test_table or table)
     if report is not None:
-        comparison.to_html(report, command=command)
+        comparison.to_html(report, command=arguments.command_line)
     if as_json:
         read = {"target": training.y.name, "features": training.features, "notes": list(table.notes.messages)}
         print(json.dumps(comparison.to_dict() | read, indent=2, allow_nan=False))
@@ -65,7 +70,7 @@ def compare_file(
         say(*(f"Wrote {path}." for path in (predictions, report) if path is not None))
 
 
-def _example(roles: Roles, options: ReadingOptions, task: str | None) -> Training:
+def _example(arguments: argparse.Namespace) -> TrainingFile:
     """By way of a file, so that every flag does what it would do with the user's own."""
     from sklearn.datasets import load_breast_cancer
 
@@ -73,12 +78,10 @@ def _example(roles: Roles, options: ReadingOptions, task: str | None) -> Trainin
     with tempfile.TemporaryDirectory() as folder:
         file = Path(folder) / "breast_cancer.csv"
         data.data.assign(diagnosis=data.target_names[data.target]).to_csv(file, index=False)
-        return Training.read(
-            file, roles, options, task, "scikit-learn's breast cancer data, as no FILE was given"
-        )
+        return TrainingFile.read(file, arguments, "scikit-learn's breast cancer data, as no FILE was given")
 
 
-def _write_predictions(path: Path, comparison: Comparison, scored: Table) -> None:
+def _write_predictions(path: Path, comparison: "Comparison", scored: Table) -> None:
     """Rows with no target have no prediction, so each row says where in the file it comes from."""
     assert scored.y is not None
     predictions = comparison.predictions

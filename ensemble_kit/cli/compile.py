@@ -1,14 +1,21 @@
 """`ensemble-kit compile`: uses the kernels once, so that their code is on disk before anyone waits."""
 
+import argparse
+
 import numpy as np
+import pandas as pd
 
 from ensemble_kit import ensembles
 from ensemble_kit.learners import LinearRegressor
 
+SUMMARY = "compile for this machine now, as in a container build"
 
-def compile_kernels() -> None:
-    import pandas as pd
 
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    """This command has no flags of its own."""
+
+
+def run(arguments: argparse.Namespace) -> None:
     random = np.random.default_rng(0)
     X = random.normal(size=(600, 4))
     frame = pd.DataFrame(

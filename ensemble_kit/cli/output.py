@@ -1,4 +1,4 @@
-"""How the jobs speak, and where they may write."""
+"""Printing, and checking where results may be written."""
 
 import os
 import sys
@@ -9,10 +9,10 @@ from ensemble_kit.analysis.display.text import printable
 from ensemble_kit.io.tables.records import Notes
 
 
-def say(*lines: str, aside: bool = False) -> None:
-    """Prints lines as plain text. Lines `aside` go to standard error, and keep out of piped results."""
+def say(*lines: str, to_stderr: bool = False) -> None:
+    """Prints lines as plain text. Standard error keeps them out of piped results."""
     for line in lines:
-        print(printable(line), file=sys.stderr if aside else sys.stdout, flush=True)
+        print(printable(line), file=sys.stderr if to_stderr else sys.stdout, flush=True)
 
 
 def note_lines(notes: Notes, only_warnings: bool = False, about: str = "") -> list[str]:

@@ -1,5 +1,6 @@
 """What `compare` and `fit` both begin with: reading the training file, and saying what was read."""
 
+import argparse
 from pathlib import Path
 
 import attrs
@@ -7,25 +8,36 @@ import pandas as pd
 
 from ensemble_kit.analysis.contest.problem import CLASSIFICATION, infer_task
 from ensemble_kit.analysis.display.text import count, listing
+from ensemble_kit.cli.flags import reading_options
+from ensemble_kit.io.tables.matching import read_test_table
 from ensemble_kit.io.tables.records import ReadingOptions
 from ensemble_kit.io.tables.training import Roles, Table, read_training_table
 
 
 @attrs.frozen
-class Training:
+class TrainingFile:
     source: str
     table: Table
     y: pd.Series
     task: str
-    target_was_asked: bool
+    target_was_named: bool
+    options: ReadingOptions
 
     @classmethod
-    def read(
-        cls, file: Path, roles: Roles, options: ReadingOptions, task: str | None, source: str = ""
-    ) -> "Training":
+    def read(cls, file: Path, arguments: argparse.Namespace, source: str = "") -> "TrainingFile":
+        """Reads `file` as the flags say. `source` is what to call it, if not its path."""
+        roles = Roles(
+            target=arguments.target, drop=arguments.drop, weight=arguments.weight, group=arguments.group
+        )
+        options = reading_options(arguments)
         table = read_training_table(file, roles, options)
         assert table.y is not None
-        return cls(source or str(file), table, table.y, task or infer_task(table.y), roles.target is not None)
+        task = arguments.task or infer_task(table.y)
+        return cls(source or str(file), table, table.y, task, roles.target is not None, options)
+
+    def read_test(self, file: Path) -> Table:
+        """Reads another file with the same columns, as this one was read."""
+        return read_test_table(file, self.table, self.options)
 
     @property
     def features(self) -> dict[str, str]:
@@ -41,7 +53,7 @@ class Training:
                 name
             )
         target = f"Target: {self.y.name}"
-        if not self.target_was_asked:
+        if not self.target_was_named:
             target = f"TARGET: {self.y.name}  <-- the last column, as none was named. Choose with --target."
         roles = {"Weights": table.weights, "Groups": table.groups}
         return [

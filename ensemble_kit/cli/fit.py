@@ -1,40 +1,45 @@
 """`ensemble-kit fit`."""
 
+import argparse
 import ast
 import difflib
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-from ensemble_kit import ensembles, learners
-from ensemble_kit.analysis.comparison import compare, default_models
+from ensemble_kit import Ensemble, ensembles, learners
+from ensemble_kit.analysis.contest.lineup import default_models
 from ensemble_kit.analysis.contest.problem import CLASSIFICATION
-from ensemble_kit.analysis.jobs.inputs import Training
-from ensemble_kit.analysis.jobs.outputs import check_outputs, note_lines, say
-from ensemble_kit.io.model_file import save
-from ensemble_kit.io.tables.records import ReadingOptions
-from ensemble_kit.io.tables.training import Roles
+from ensemble_kit.cli.flags import FILE_HELP, add_reading_flags, add_training_flags
+from ensemble_kit.cli.output import check_outputs, note_lines, say
+from ensemble_kit.cli.training import TrainingFile
 
+SUMMARY = "train a model on every row of a file, and save it"
+MODELS = ("gradient_boosting", "random_forest", "extra_trees", "adaboost", "bagging", "tree", "best")
 _CONSTANTS = {"true": True, "false": False, "none": None, "inf": float("inf")}
 
+Model = Ensemble | learners.DecisionTreeClassifier | learners.DecisionTreeRegressor
 
-def fit_file(
-    file: Path,
-    roles: Roles,
-    options: ReadingOptions,
-    *,
-    task: str | None,
-    metrics: Sequence[str],
-    folds: int,
-    seed: int,
-    name: str,
-    settings: Sequence[tuple[str, str]],
-    output: Path,
-) -> None:
-    check_outputs([output], inputs=[file])
-    training = Training.read(file, roles, options, task)
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    flag = parser.add_argument
+    flag("file", type=Path, metavar="FILE", help=FILE_HELP)
+    flag("-o", "--output", type=Path, required=True, metavar="MODEL", help="where to save the model")
+    names = f"{MODELS[0]} (default), {', '.join(MODELS[1:-1])}, or best: the winner of a comparison"
+    flag("--model", type=_model_name, choices=MODELS, default=MODELS[0], metavar="NAME", help=names)
+    setting = "a setting of the model, such as n_estimators=300; may be repeated"
+    flag("--set", type=_setting, action="append", default=[], metavar="NAME=VALUE", help=setting)
+    add_training_flags(parser, "scoring, for --model best")
+    add_reading_flags(parser)
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from ensemble_kit.analysis.comparison import compare
+    from ensemble_kit.io.model_file import save
+
+    name, output, seed = arguments.model, arguments.output, arguments.seed
+    check_outputs([output], inputs=[arguments.file])
+    training = TrainingFile.read(arguments.file, arguments)
     table = training.table
-    values = {"random_state": seed} | {setting: _as_value(text) for setting, text in settings}
+    values = {"random_state": seed} | {setting: _as_value(text) for setting, text in arguments.set}
     models = _configured(_models(name, training.task), values, training.task)
     say(*training.description(), *note_lines(table.notes), "")
 
@@ -43,8 +48,8 @@ def fit_file(
             table.X,
             training.y,
             models,
-            cv=folds,
-            scoring=list(metrics) or None,
+            cv=arguments.folds,
+            scoring=arguments.metrics or None,
             groups=table.groups,
             sample_weight=table.weights,
             task=training.task,
@@ -57,7 +62,7 @@ def fit_file(
     say(f"Fitted {name} on all {len(training.y):,} rows: {' '.join(repr(model).split())}", f"Wrote {output}.")
 
 
-def _models(name: str, task: str) -> dict[str, Any]:
+def _models(name: str, task: str) -> dict[str, Model]:
     if name == "extra_trees":
         classifies = task == CLASSIFICATION
         return {name: ensembles.ExtraTreesClassifier() if classifies else ensembles.ExtraTreesRegressor()}
@@ -65,7 +70,7 @@ def _models(name: str, task: str) -> dict[str, Any]:
     return models if name == "best" else {name: models[name]}
 
 
-def _configured(models: dict[str, Any], values: dict[str, Any], task: str) -> dict[str, Any]:
+def _configured(models: dict[str, Model], values: dict[str, object], task: str) -> dict[str, Model]:
     """Gives each setting to every model that has it."""
     known: set[str] = set()
     for name, model in models.items():
@@ -83,9 +88,21 @@ def _configured(models: dict[str, Any], values: dict[str, Any], task: str) -> di
     return models
 
 
-def _as_value(text: str) -> Any:
+def _as_value(text: str) -> object:
     """A number, list or dict as Python writes it. Anything else is a word."""
     try:
         return ast.literal_eval(text)
     except (ValueError, SyntaxError):
         return _CONSTANTS.get(text.lower(), text)
+
+
+def _model_name(text: str) -> str:
+    name = text.lower().replace("-", "_").replace(" ", "_")
+    return {"forest": "random_forest", "boosting": "gradient_boosting"}.get(name, name)
+
+
+def _setting(text: str) -> tuple[str, str]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=VALUE")
+    return name.strip(), value.strip()

@@ -1,0 +1,82 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import ensemble_kit as ek
+from tests.cli.houses import FEATURES, LINE_UP, TABLE, make_table
+
+
+def means(comparison):
+    return {
+        name: {metric: pytest.approx(values.mean()) for metric, values in scores.items()}
+        for name, scores in comparison.scores.items()
+    }
+
+
+def test_compare_says_what_it_read_and_that_it_chose_the_target(run):
+    out = run("compare houses.csv --drop ID --folds 2").out
+    for fact in [
+        "90 rows",
+        "TARGET: Sold",
+        "classification",
+        "Numbers (1): size",
+        "Categories (1): zip",
+        *LINE_UP,
+    ]:
+        assert fact in out
+
+
+def test_compare_needs_no_file(run):
+    result = json.loads(run("compare --json --folds 2").out)
+    assert (result["rows"], list(result["models"])) == (569, LINE_UP)
+    assert result["models"]["random_forest"]["accuracy"] > 0.93
+
+
+def test_json_and_predictions_are_those_of_compare_in_python(run):
+    table = TABLE.assign(w=np.arange(90) % 3 + 1.0, street=[f"s{row % 9}" for row in range(90)])
+    pd.concat([table[:1].assign(Sold=""), table]).to_csv("more.csv", index=False)
+    printed = run(
+        "compare more.csv --json --drop id --weight W --group street --seed 3 --folds 2 "
+        "--metric roc_auc,accuracy --predictions out.csv"
+    )
+    settings = {"cv": 2, "scoring": ["roc_auc", "accuracy"], "random_state": 3}
+    expected = ek.compare(
+        FEATURES, table["Sold"], groups=table["street"], sample_weight=table["w"], **settings
+    )
+    result = json.loads(printed.out)
+    assert (result["task"], result["rows"], result["target"]) == ("classification", 90, "Sold")
+    assert result["features"] == {"zip": "category", "size": "number"}
+    assert result["models"] == means(expected)
+    assert "Left out 1 row" in printed.err
+    written = pd.read_csv("out.csv")
+    assert written["line"].tolist() == list(range(3, 93))
+    assert written[LINE_UP].to_dict("list") == {name: list(p) for name, p in expected.predictions.items()}
+
+
+def test_a_test_file_is_read_with_the_types_of_training(run):
+    test = make_table(seed=1).query("zip != '01234'")
+    test.iloc[:, ::-1].to_csv("test.csv", index=False, sep=";", decimal=",")
+    result = json.loads(run("compare houses.csv --drop id --test test.csv --json").out)
+    assert result["models"] == means(
+        ek.compare(FEATURES, TABLE["Sold"], test=(test[["zip", "size"]], test["Sold"]))
+    )
+
+
+def test_task_overrules_the_guess(run):
+    TABLE.assign(Sold=np.arange(90) % 3).to_csv("counts.csv", index=False)
+    result = json.loads(run("compare counts.csv --task regression --folds 2 --json").out)
+    assert (result["task"], next(iter(result["models"]["tree"]))) == ("regression", "rmse")
+
+
+def test_names_and_labels_stay_text_in_the_terminal_the_report_and_the_csv(run, tmp_path):
+    table = TABLE.drop(columns="id").rename(columns={"size": "[red]<script>x</script>\x1b[2J", "Sold": "=A1"})
+    table.replace({"yes": "@yes"}).to_csv("odd.csv", index=False)
+    out = run("compare odd.csv --folds 2 --report report.html --predictions out.csv").out
+    assert r"[red]<script>x</script>\x1b[2J" in out
+    assert "\x1b" not in out
+    page = (tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "<script>x" not in page
+    assert "ensemble-kit compare odd.csv --folds 2" in page
+    assert set(pd.read_csv("out.csv")["'=A1"]) == {"'@yes", "no"}
