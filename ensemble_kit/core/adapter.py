@@ -14,6 +14,7 @@ from ensemble_kit.core.aggregation import LearnerError
 from ensemble_kit.core.estimator import Estimator
 from ensemble_kit.core.learner_settings import fresh_copy, seed_names, settings_of, with_settings
 from ensemble_kit.core.members import MemberView
+from ensemble_kit.core.numbered_labels import NumberedLabels, may_number_labels
 from ensemble_kit.core.sampling import by_weight
 from ensemble_kit.data.containers import take_columns, take_rows
 from ensemble_kit.data.dataset import Data
@@ -46,7 +47,10 @@ class Adapter:
     def wrap(self, member: "AdaptedMember", schema: Schema, classes: Any) -> Any:
         """The user's own fitted learner, if it can predict from the user's `X` as it is."""
         is_whole = member.features is None and member.scale == 1 and member.constant is None
-        return member.learner if is_whole else MemberView(member, schema, member.classes)
+        needs_parsing = any(column.was_text for column in schema.columns)
+        return (
+            member.learner if is_whole and not needs_parsing else MemberView(member, schema, member.classes)
+        )
 
 
 def adapt_fitted(model: Any, data: Data) -> "AdaptedMember":
@@ -80,23 +84,18 @@ class AdaptedTrainer:
         else:
             y, weights, classes = data.y, task.weights, data.classes
         rows, weights = self._rows_and_weights(task, weights)
-        X, y = (data.X, y.copy()) if rows is None else (take_rows(data.X, rows), y[rows])
-        learner = fresh_copy(self.learner)
-        if self.seed_names:
-            learner = with_settings(learner, dict.fromkeys(self.seed_names, task.seed % 2**31))
-        if isinstance(learner, Estimator):
-            _pass_on_categories(learner, data.schema, task.features)
+        X, y = (data.parsed, y.copy()) if rows is None else (take_rows(data.parsed, rows), y[rows])
+        learner = self._unfitted(task)
         member = AdaptedMember(learner, task.features, classes, task.weighted_targets.shape[1], task.votes)
         if classes is not None and y.min() == y.max():  # Many learners refuse a draw with one class.
             member = attrs.evolve(member, constant=int(y[0]))
         else:
             X = X if task.features is None else take_columns(X, task.features)
-            keywords = {} if weights is None else {str(self.weight_argument): weights}
-            result = _explained(data, learner.fit, X, y if classes is None else classes[y], **keywords)
-            seen = None if classes is None else np.unique(y)
-            member = attrs.evolve(
-                member, learner=result if hasattr(result, "predict") else learner, seen=seen
-            )
+            if classes is None:
+                member = attrs.evolve(member, learner=self._fit(learner, X, y, weights))
+            else:
+                learner = self._fit_classifier(learner, task, X, y, weights)
+                member = attrs.evolve(member, learner=learner, seen=np.unique(y))
         if out is not None or task.line_search:
             output = member.output(data)
             if task.line_search:
@@ -104,6 +103,32 @@ class AdaptedTrainer:
             if out is not None:
                 out[:] = output * member.scale
         return member
+
+    def _unfitted(self, task: Task) -> Any:
+        learner = fresh_copy(self.learner)
+        if self.seed_names:
+            learner = with_settings(learner, dict.fromkeys(self.seed_names, task.seed % 2**31))
+        if isinstance(learner, Estimator):
+            _pass_on_categories(learner, self.data.schema, task.features)
+        return learner
+
+    def _fit(self, learner: Any, X: Any, y: np.ndarray, weights: np.ndarray | None) -> Any:
+        keywords = {} if weights is None else {str(self.weight_argument): weights}
+        result = _explained(self.data, learner.fit, X, y, **keywords)
+        return result if hasattr(result, "predict") else learner
+
+    def _fit_classifier(
+        self, learner: Any, task: Task, X: Any, y: np.ndarray, weights: np.ndarray | None
+    ) -> Any:
+        """Fit on the user's labels or, if the learner refuses those, on the numbers 0 to k - 1."""
+        try:
+            return self._fit(learner, X, self.data.classes[y], weights)
+        except (TypeError, ValueError):
+            seen, positions = np.unique(y, return_inverse=True)
+            labels = self.data.classes[seen]
+            if isinstance(learner, Estimator) or not may_number_labels(learner, labels):
+                raise
+            return NumberedLabels(self._fit(self._unfitted(task), X, positions, weights), labels)
 
     def _rows_and_weights(
         self, task: Task, weights: np.ndarray
@@ -147,7 +172,7 @@ class AdaptedMember:
     def output(self, data: Data) -> np.ndarray:
         if self.constant is not None:
             return np.tile(np.arange(self.n_outputs) == self.constant, (len(data), 1)).astype(float)
-        X = data.X if self.features is None else take_columns(data.X, self.features)
+        X = data.parsed if self.features is None else take_columns(data.parsed, self.features)
         if self.classes is None:
             return self._numbers(data, "predict", X, self.n_outputs) * self.scale
         output = np.zeros((len(data), self.n_outputs))

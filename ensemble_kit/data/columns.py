@@ -2,13 +2,16 @@
 
 import numbers
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import attrs
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from ensemble_kit.data.containers import is_frame, is_pandas
+from ensemble_kit.data.containers import Table, exceeds_float64, is_frame, is_pandas
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @attrs.frozen(eq=False)
@@ -20,6 +23,8 @@ class RawColumn:
     values: np.ndarray
     levels: list[Any] | None = None
     problem: str = ""  #: what is wrong with a column of kind "other"
+    is_text: bool = False  #: whether it held plain text, as opposed to being declared categorical
+    exact: np.ndarray | None = None  #: the numbers as objects, if `values` may have rounded large integers
 
     def is_empty(self) -> bool:
         if self.levels is not None:
@@ -27,7 +32,7 @@ class RawColumn:
         return bool(np.isnan(self.values[0]) and np.isnan(self.values).all())
 
 
-def raw_columns(X: Any) -> Iterator[RawColumn]:
+def raw_columns(X: Table) -> Iterator[RawColumn]:
     if is_pandas(X):
         return (_from_pandas(series) for _, series in X.items())
     if is_frame(X):
@@ -61,20 +66,17 @@ def _from_objects(values: np.ndarray) -> RawColumn:
         )
     kinds = {str} if found == "string" else set(map(type, values[present]))
     if found != "complex" and all(issubclass(kind, numbers.Number | np.bool_) for kind in kinds):
-        return RawColumn("number", np.where(present, values, np.nan).astype(float))
+        floats = np.where(present, values, np.nan).astype(float)
+        return RawColumn("number", floats, exact=values if exceeds_float64(floats) else None)
     unreadable = [kind for kind in kinds if kind.__hash__ is None or issubclass(kind, complex)]
     if unreadable:
         problem = f"holds {unreadable[0].__name__} values, but each argument must be a string or a number"
         return RawColumn("other", np.zeros(len(values)), problem=problem)
-    if any(issubclass(kind, float | np.floating) for kind in kinds):
-        row = next(i for i, v in enumerate(values) if present[i] and not isinstance(v, numbers.Number))
-        problem = f"mixes numbers with {values[row]!r} (row {row}); use NaN or None for a missing value"
-        return RawColumn("other", np.zeros(len(values)), problem=problem)
     codes, levels = pd.factorize(values)
-    return RawColumn("category", codes, levels.tolist())
+    return RawColumn("category", codes, levels.tolist(), is_text=True)
 
 
-def _from_pandas(series: Any) -> RawColumn:
+def _from_pandas(series: "pd.Series") -> RawColumn:
     dtype = series.dtype
     if isinstance(dtype, np.dtype):
         return _from_numpy(series.to_numpy())
@@ -86,23 +88,26 @@ def _from_pandas(series: Any) -> RawColumn:
 
         return _from_narwhals(nw.from_native(pa.chunked_array(pa.array(series)), series_only=True))
     if dtype.kind in "biuf":
-        return RawColumn("number", series.to_numpy(dtype=float, na_value=np.nan))
+        floats = series.to_numpy(dtype=float, na_value=np.nan)
+        is_rounded = dtype.kind in "iu" and exceeds_float64(floats)
+        return RawColumn("number", floats, exact=series.to_numpy(dtype=object) if is_rounded else None)
     if dtype.name.startswith("period"):
         return _from_pandas(series.dt.to_timestamp())
     if dtype.name.startswith("datetime64"):
         return _from_numpy(series.dt.tz_convert(None).to_numpy())
     if dtype.type is str:
         codes, levels = series.array.factorize()
-        return RawColumn("category", codes, levels.tolist())
+        return RawColumn("category", codes, levels.tolist(), is_text=True)
     return _from_objects(series.to_numpy(dtype=object))
 
 
-def _from_narwhals(series: Any) -> RawColumn:
+def _from_narwhals(series: nw.Series[Any]) -> RawColumn:
     dtype = series.dtype
     if dtype.is_numeric() or dtype == nw.Boolean:
         is_narrow = dtype.is_integer() and dtype not in (nw.Int128, nw.UInt128)
-        plain = dtype.is_float() or (is_narrow and not series.null_count())
-        return RawColumn("number", (series if plain else series.cast(nw.Float64)).to_numpy())
+        values = (series if is_narrow or dtype.is_float() else series.cast(nw.Float64)).to_numpy()
+        is_rounded = values.dtype.kind == "f" and not dtype.is_float() and exceeds_float64(values)
+        return RawColumn("number", values, exact=np.array(series.to_list(), object) if is_rounded else None)
     if dtype in (nw.Date, nw.Datetime, nw.Duration):
         return _from_numpy(series.to_numpy())
     if dtype == nw.Categorical and series.implementation.is_pyarrow():  # Its levels may be of any type.
@@ -111,13 +116,14 @@ def _from_narwhals(series: Any) -> RawColumn:
         return _without_null_level(array.type.ordered, codes, array.dictionary.to_pylist())
     if dtype in (nw.String, nw.Categorical, nw.Enum):
         text = series.cast(nw.String)
-        levels = list(dtype.categories) if dtype == nw.Enum else text.drop_nulls().unique().to_list()
+        levels = (
+            list(dtype.categories) if isinstance(dtype, nw.Enum) else text.drop_nulls().unique().to_list()
+        )
         if not levels:
             return RawColumn("category", np.full(len(series), -1), [])
         codes = text.replace_strict(levels, list(range(len(levels))), default=-1, return_dtype=nw.Int32)
-        return RawColumn(
-            "ordered" if dtype == nw.Enum else "category", codes.fill_null(-1).to_numpy(), levels
-        )
+        kind = "ordered" if dtype == nw.Enum else "category"
+        return RawColumn(kind, codes.fill_null(-1).to_numpy(), levels, is_text=dtype == nw.String)
     return _from_objects(np.fromiter(series.to_list(), dtype=object, count=len(series)))
 
 
@@ -134,7 +140,8 @@ def as_levels(column: RawColumn) -> RawColumn:
     if column.levels is not None or column.kind == "other":
         return column
     present = column.values == column.values
-    levels, positions = np.unique(column.values[present], return_inverse=True)
+    values = column.values if column.exact is None else column.exact
+    levels, positions = np.unique(values[present], return_inverse=True)
     codes = np.full(len(present), -1)
     codes[present] = positions
     return RawColumn("category", codes, [int(v) if float(v).is_integer() else v for v in levels.tolist()])

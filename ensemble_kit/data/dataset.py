@@ -56,6 +56,11 @@ class Data:
         return values
 
     @functools.cached_property
+    def parsed(self) -> Any:
+        """`X` as a plugged-in learner gets it: amounts that came as text are numbers."""
+        return self.schema.parse_text(self.X)
+
+    @functools.cached_property
     def targets(self) -> np.ndarray:
         """`y` as (n, k) floats, one-hot for classes. Each column is contiguous."""
         if self.classes is None:

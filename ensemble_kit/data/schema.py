@@ -11,8 +11,19 @@ import numpy as np
 from scipy import sparse
 
 from ensemble_kit.data.columns import RawColumn, as_levels, raw_columns
-from ensemble_kit.data.containers import column_names, is_frame, is_pandas, is_sparse, take_columns
+from ensemble_kit.data.containers import (
+    Table,
+    column_names,
+    is_frame,
+    is_pandas,
+    is_sparse,
+    replace_columns,
+    take_columns,
+    text_columns,
+)
 from ensemble_kit.data.limits import MAX_CATEGORIES, check_limit
+from ensemble_kit.data.matching import CategoryMatcher
+from ensemble_kit.data.text_numbers import as_numbers, parse_amounts
 
 _FEW_ROWS = 32
 
@@ -25,15 +36,16 @@ class Column:
     kind: str = "number"  #: "number", "date", "duration", "category", "ordered", or "other" if unreadable
     categories: tuple[Any, ...] | None = None  #: sorted by value, unless they are "ordered"
     was_empty: bool = False  #: if so, its kind is only a guess, and later tables may hold any other
+    was_text: bool = False  #: whether its numbers were parsed from text
 
     @classmethod
     def infer(cls, name: Any, raw: RawColumn) -> "Column":
         if raw.levels is None:
-            return cls(name, raw.kind, was_empty=raw.is_empty())
+            return cls(name, raw.kind, was_empty=raw.is_empty(), was_text=raw.is_text)
         check_limit(len(raw.levels), MAX_CATEGORIES, f"categories in column {name!r}")
         if raw.kind == "ordered":
             return cls(name, raw.kind, tuple(raw.levels))
-        seen = np.flatnonzero(np.bincount(raw.values.astype(np.intp) + 1)[1:])
+        seen = np.flatnonzero(_occurs(raw))
         return cls(name, raw.kind, tuple(sort_values(raw.levels[i] for i in seen)))
 
     @functools.cached_property
@@ -49,21 +61,47 @@ class Column:
                 return raw.values
             if self.was_empty or raw.is_empty():
                 return np.full(len(raw.values), np.nan)
-            if raw.levels and self.kind == "number" and all(map(_is_number, raw.levels)):
-                return np.array([*raw.levels, np.nan], dtype=float)[raw.values]
-            found = f"values such as {raw.levels[raw.values.max()]!r}" if raw.levels else f"{raw.kind}s"
+            if raw.levels and self.kind == "number":
+                parsed = as_numbers(raw)
+                if parsed.kind == "number":
+                    return parsed.values
+                found = f"values such as {parsed.problem}"
+            else:
+                found = f"values such as {raw.levels[raw.values.max()]!r}" if raw.levels else f"{raw.kind}s"
             raise ValueError(f"Column {self.name!r} held {self.kind}s in training, but now holds {found}.")
+        source = raw.values.dtype if raw.exact is None else raw.exact.dtype
         raw = as_levels(raw)
-        levels = raw.levels or []
+        return self._level_positions(raw, source).take(raw.values)
+
+    def _level_positions(self, raw: RawColumn, source: np.dtype) -> np.ndarray:
+        """Each level's position among the categories, and then NaN for missing values."""
+        levels, categories = raw.levels or [], self.categories or ()
         table = np.array([*(self.positions.get(level, np.nan) for level in levels), np.nan], dtype=np.float32)
-        if self.categories and np.isnan(table).all() and not raw.is_empty():
-            then, now = self.categories[0], levels[raw.values.max()]
-            if _is_number(then) != _is_number(now) and _is_number(then) == _is_number(self.categories[-1]):
+        is_doubtful = np.isnan(table[:-1])
+        if source.kind == "f":  # A float this large may be the rounding of several codes.
+            is_doubtful |= np.abs(np.array(levels, dtype=float)) >= 2.0 ** (np.finfo(source).nmant + 1)
+        if not (categories and is_doubtful.any()):
+            return table
+        doubtful = np.flatnonzero(is_doubtful & _occurs(raw)).tolist()
+        for index in doubtful:
+            found = self._matcher.candidates(levels[index], source)
+            if len(found) > 1:
                 raise ValueError(
-                    f"Column {self.name!r} held values such as {then!r} in training, but now holds values "
-                    f"such as {now!r}. Text and numbers never match: convert the column."
+                    f"Column {self.name!r} holds {levels[index]!r}, which may be {categories[found[0]]!r} or "
+                    f"{categories[found[1]]!r} of training. Give the column the type that it had then."
                 )
-        return table.take(raw.values)
+            table[index] = found[0] if found else np.nan
+        is_foreign = doubtful and not any(self._matcher.is_comparable(levels[index]) for index in doubtful)
+        if is_foreign and np.isnan(table).all():
+            raise ValueError(
+                f"Column {self.name!r} held values such as {categories[0]!r} in training, but now holds "
+                f"values such as {levels[doubtful[0]]!r}. These types never match: convert the column."
+            )
+        return table
+
+    @functools.cached_property
+    def _matcher(self) -> CategoryMatcher:
+        return CategoryMatcher(self.categories or ())
 
 
 @attrs.frozen(slots=False)
@@ -85,7 +123,7 @@ class Schema:
         return all(column.kind == "number" for column in self.columns)
 
     @classmethod
-    def infer(cls, X: Any, *categorical_features: Any) -> tuple["Schema", list[RawColumn] | None]:
+    def infer(cls, X: Table, *categorical_features: Any) -> tuple["Schema", list[RawColumn] | None]:
         """The schema of a table, and the columns that were read to find it, which `encode` can reuse."""
         names = column_names(X)
         _check_unique(names or [])
@@ -96,7 +134,7 @@ class Schema:
             for j in marked:
                 columns[j] = Column.infer(plain.names[j], as_levels(RawColumn("number", _dense_column(X, j))))
             return cls(tuple(columns), plain.has_names), None
-        raws = [as_levels(raw) if j in marked else raw for j, raw in enumerate(raw_columns(X))]
+        raws = [as_levels(raw) if j in marked else parse_amounts(raw) for j, raw in enumerate(raw_columns(X))]
         return cls(tuple(map(Column.infer, plain.names, raws)), plain.has_names), raws
 
     def marked(self, categorical_features: Any) -> list[int]:
@@ -118,7 +156,7 @@ class Schema:
                 raise ValueError(f"{setting} names the column {key!r}, which X does not have.")
         return [int(key) if isinstance(key, numbers.Integral) else self.names.index(key) for key in keys]
 
-    def align(self, X: Any, owner: str) -> Any:
+    def align(self, X: Table, owner: str) -> Any:
         """`X` with its columns in training order: by name if both have names, otherwise by position."""
         names = column_names(X) if self.has_names else None
         if names is not None and names != self.names:
@@ -136,14 +174,14 @@ class Schema:
             )
         return X
 
-    def encode(self, X: Any, raws: list[RawColumn] | None = None) -> Any:
+    def encode(self, X: Table, raws: list[RawColumn] | None = None) -> Any:
         """An aligned table as numbers: a 2-D array, a sparse matrix, or a list of columns."""
         if self.all_numbers and isinstance(X, np.ndarray) and X.dtype.kind in "biuf":
             return X
         if is_sparse(X):
-            X = X.sparse.to_coo().tocsc() if is_pandas(X) else X
             if not self.all_numbers:
                 return self._encode_sparse(X)
+            X = _as_scipy(X)
             return X if X.dtype.char in "fd" else X.astype(float)
         if raws is None and is_frame(X) and X.shape[0] <= _FEW_ROWS:
             few = self._encode_few(X)
@@ -151,7 +189,17 @@ class Schema:
                 return few
         return [column.encode(raw) for column, raw in zip(self.columns, raws or raw_columns(X), strict=True)]
 
-    def _encode_few(self, X: Any) -> np.ndarray | None:
+    def parse_text(self, X: Table) -> Table:
+        """An aligned table for a plugged-in learner: as it is, but with no text in a column of numbers."""
+        numeric = {
+            j for j, column in enumerate(self.columns) if column.kind == "number" and not column.was_empty
+        }
+        positions = sorted(numeric.intersection(text_columns(X)))
+        raws = zip(positions, raw_columns(take_columns(X, positions)), strict=True) if positions else ()
+        parsed = {j: self.columns[j].encode(raw) for j, raw in raws if raw.is_text}
+        return replace_columns(X, parsed) if parsed else X
+
+    def _encode_few(self, X: Table) -> np.ndarray | None:
         """A short cut for ordinary values, since taking a frame apart costs more than predicting a row."""
         if is_pandas(X):
             # Unless they are objects, large integer codes would be rounded beside floats.
@@ -168,12 +216,12 @@ class Schema:
         except (LookupError, TypeError):
             return None
 
-    def _encode_sparse(self, X: Any) -> Any:
-        X = sparse.csc_array(X, dtype=float)
+    def _encode_sparse(self, X: Table) -> Any:
+        matrix = sparse.csc_array(_as_scipy(X), dtype=float)
         changed = [j for j, column in enumerate(self.columns) if column.kind != "number"]
         kept = [j for j, column in enumerate(self.columns) if column.kind == "number"]
         codes = [self.columns[j].encode(RawColumn("number", _dense_column(X, j))) for j in changed]
-        parts = [X[:, kept], *(sparse.csc_array(column[:, None]) for column in codes)]
+        parts = [matrix[:, kept], *(sparse.csc_array(column[:, None]) for column in codes)]
         return sparse.hstack(parts, format="csc")[:, np.argsort(kept + changed)]
 
 
@@ -182,17 +230,24 @@ def _ordinary_number(column: Column, value: Any) -> float:
         return np.nan
     if column.kind == "number" and type(value) in (float, int, bool):
         return value
+    if type(value) is float and abs(value) >= 2**24:
+        raise LookupError("It may be a rounded code, which only the column's dtype can show.")
     return column.positions[value]
 
 
-def _dense_column(X: Any, position: int) -> np.ndarray:
+def _as_scipy(X: Table) -> Table:
+    return X.sparse.to_coo().tocsc() if is_pandas(X) else X
+
+
+def _occurs(raw: RawColumn) -> np.ndarray:
+    """For each level, whether any row has it."""
+    return np.bincount(raw.values.astype(np.intp) + 1, minlength=len(raw.levels or ()) + 1)[1:] > 0
+
+
+def _dense_column(X: Table, position: int) -> np.ndarray:
     if is_pandas(X):
         return X.iloc[:, position].to_numpy()
     return X[:, [position]].toarray().ravel() if sparse.issparse(X) else X[:, position]
-
-
-def _is_number(value: Any) -> bool:
-    return isinstance(value, numbers.Real | np.bool_)
 
 
 def _check_unique(names: list[Any]) -> None:

@@ -1,4 +1,4 @@
-"""The door: everything that users pass to `fit` is checked here, once, and becomes `Data`."""
+"""Everything that users pass to `fit` is checked here, once, and becomes `Data`."""
 
 import numbers
 import warnings
@@ -6,12 +6,14 @@ from typing import Any
 
 import attrs
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse
 from sklearn.exceptions import DataConversionWarning
 
-from ensemble_kit.data.containers import as_table, take_rows
+from ensemble_kit.data.containers import Table, as_table, is_pandas, take_rows
 from ensemble_kit.data.dataset import Data
 from ensemble_kit.data.limits import MAX_CLASSES, MAX_COLUMNS, MAX_ROWS, MAX_ROWS_TIMES_CLASSES, check_limit
+from ensemble_kit.data.ordering import with_merged_orders
 from ensemble_kit.data.schema import Schema, sort_values
 
 #: The key in `Data.memo` of the rows' weights before `class_weight` multiplied them, if it did.
@@ -36,6 +38,9 @@ class Intake:
         X = as_table(X)
         check_limit(X.shape[0], MAX_ROWS, "rows")
         check_limit(X.shape[1], MAX_COLUMNS, "columns")
+        check_row_order(X, y=y, sample_weight=sample_weight)
+        if self.schema is None:
+            X = with_merged_orders(X)
         y, weights = self._shaped_target(y, X.shape[0]), checked_weights(sample_weight, X.shape[0])
         present = weights > 0
         rows = None if present.all() else np.flatnonzero(present)
@@ -74,7 +79,7 @@ class Intake:
             raise ValueError("y is a sparse matrix: pass y.toarray().")
         if isinstance(y, list | tuple) and self.is_classifier and _needs_objects(y):
             y = np.fromiter(y, dtype=object, count=len(y))
-        y = np.asarray(y)
+        y = _unmasked(y)
         if y.dtype.kind == "c":
             raise ValueError("Complex data not supported.")
         if y.ndim == 2 and y.shape[1] == 1:
@@ -131,6 +136,32 @@ class Intake:
         return checked_weights(
             [self.class_weight.get(label, 1) for label in labels], len(labels), "class_weight"
         )
+
+
+def check_row_order(X: Table, **per_row: object) -> None:
+    """Warn if a pandas object has the index labels of `X` in another order: either pairing may be meant."""
+    if not is_pandas(X):
+        return
+    import pandas as pd
+
+    for name, values in per_row.items():
+        if not isinstance(values, pd.Series | pd.DataFrame) or values.index.equals(X.index):
+            continue
+        is_alike = len(values) == len(X) and values.index.nlevels == X.index.nlevels
+        if is_alike and values.index.isin(X.index).all() and X.index.isin(values.index).all():
+            warnings.warn(
+                f"X and {name} have the same index labels in a different order, and their rows are paired "
+                f"by position. Pass {name}.loc[X.index] to pair them by label, or {name}.to_numpy() if the "
+                "positions are right.",
+                stacklevel=2,
+            )
+
+
+def _unmasked(values: ArrayLike) -> np.ndarray:
+    """An array with None for each masked entry. `np.asarray` would expose the value under the mask."""
+    if np.ma.isMaskedArray(values) and np.ma.is_masked(values):
+        return np.array(np.ma.asarray(values).tolist(), dtype=object)
+    return np.asarray(values)
 
 
 def _is_quantity(classes: np.ndarray, codes: np.ndarray) -> bool:
@@ -194,7 +225,7 @@ def checked_weights(weights: Any, length: int, name: str = "sample_weight") -> n
         return np.ones(length)
     try:
         weights = (
-            np.full(length, weights, float) if np.isscalar(weights) else np.asarray(weights).astype(float)
+            np.full(length, weights, float) if np.isscalar(weights) else _unmasked(weights).astype(float)
         )
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must hold numbers: {error}.") from None

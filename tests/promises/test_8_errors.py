@@ -44,7 +44,10 @@ BAD_FITS = {
     "ragged": (lambda X, y: ([[1, 2], [3]], y[:2]), "same length"),
     "lazy": (lambda X, y: (pl.LazyFrame(X), y), "Collect"),
     "complex": (lambda X, y: (X + 1j, y), "Complex"),
-    "a word among numbers": (lambda X, y: (with_value(X, (7, 2), "n/a"), y), r"Column 2 .*'n/a' \(row 7\)"),
+    "a word among numbers": (
+        lambda X, y: (with_value(X, (7, 2), "refused"), y),
+        r"Column 2 .*'refused' \(row 7\)",
+    ),
     "two columns of one name": (lambda X, y: (pd.DataFrame(X, columns=list("abcb")), y), "named 'b'"),
     "broken sparse matrix": (lambda X, y: (out_of_range(X), y), "ind"),
     "no y": (lambda X, y: (X, None), "y is None"),

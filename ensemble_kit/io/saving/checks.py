@@ -13,6 +13,7 @@ from ensemble_kit.core.ensemble import Ensemble
 from ensemble_kit.core.estimator import Estimator
 from ensemble_kit.core.members import Abreast
 from ensemble_kit.core.named import NamedEnsemble
+from ensemble_kit.core.numbered_labels import NumberedLabels
 from ensemble_kit.core.run import Turn
 from ensemble_kit.core.sampling import Bag
 from ensemble_kit.core.settings import JOBS, LEARNER, is_integer
@@ -64,6 +65,12 @@ def _check_column(column: Column) -> None:
         require(type(categories) is tuple and len(set(categories)) == len(categories), "categories repeat")
     else:
         require(column.categories is None, "a column of numbers has categories")
+
+
+@check_object.register
+def _check_numbered_labels(model: NumberedLabels) -> None:
+    require(hasattr(model.learner, "predict"), "a member's learner cannot predict")
+    check_array(model.classes_, "biufmMSUO", (None,), "a member's labels")
 
 
 @check_object.register

@@ -8,6 +8,7 @@ from ensemble_kit import ensembles, learners, losses
 from ensemble_kit.core.adapter import AdaptedMember
 from ensemble_kit.core.aggregation import Committee
 from ensemble_kit.core.members import Abreast
+from ensemble_kit.core.numbered_labels import NumberedLabels
 from ensemble_kit.core.run import Turn
 from ensemble_kit.core.sampling import Bag, Balanced
 from ensemble_kit.core.starting_point import StartingPoint
@@ -21,7 +22,7 @@ from ensemble_kit.trees.tree import Tree
 
 _RECORDS = (
     Abreast, AdaptedMember, Bag, Balanced, Column, Committee, Encoding, LinearMember, NumericEncoding,
-    Schema, StartingPoint, SteadyLogisticRegression, Stump, Tree, Turn,
+    NumberedLabels, Schema, StartingPoint, SteadyLogisticRegression, Stump, Tree, Turn,
 )  # fmt: skip
 _PUBLIC = [getattr(module, name) for module in (ensembles, learners, losses) for name in module.__all__]
 
