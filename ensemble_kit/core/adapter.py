@@ -168,6 +168,7 @@ class AdaptedMember:
     scale: float = 1.0
     seen: np.ndarray | None = None  #: the positions of the classes that its draw had
     constant: int | None = None  #: the only class of its draw, in which case the learner is not fitted
+    gives_scores: bool = False  #: whether the output is the learner's `decision_function`
 
     def output(self, data: Data) -> np.ndarray:
         if self.constant is not None:
@@ -175,18 +176,33 @@ class AdaptedMember:
         X = data.parsed if self.features is None else take_columns(data.parsed, self.features)
         if self.classes is None:
             return self._numbers(data, "predict", X, self.n_outputs) * self.scale
+        if self.gives_scores and (scores := self._scores(data, X)) is not None:
+            return scores
         output = np.zeros((len(data), self.n_outputs))
         if self.votes or not hasattr(self.learner, "predict_proba"):
             labels = self._shaped(_explained(data, self.learner.predict, X), "predict", (len(data), 1))
             output[np.arange(len(data)), self._positions(labels[:, 0], data)] = 1
         else:
-            seen = (
-                self._positions(np.asarray(self.learner.classes_), data)
-                if hasattr(self.learner, "classes_")
-                else self.seen
-            )
-            assert seen is not None
+            seen = self._seen(data)
             output[:, seen] = self._numbers(data, "predict_proba", X, len(seen))
+        return output
+
+    def _seen(self, data: Data) -> np.ndarray:
+        if hasattr(self.learner, "classes_"):
+            return self._positions(np.asarray(self.learner.classes_), data)
+        assert self.seen is not None
+        return self.seen
+
+    def _scores(self, data: Data, X: Any) -> np.ndarray | None:
+        """A score for each class, or None if the learner scores something else, such as pairs of classes."""
+        seen = self._seen(data)
+        scores = np.asarray(_explained(data, self.learner.decision_function, X), float).reshape(len(data), -1)
+        if scores.shape[1] == 1:
+            scores = np.hstack([-scores, scores])
+        if scores.shape[1] != len(seen):
+            return None
+        output = np.repeat(scores.min(axis=1, keepdims=True), self.n_outputs, axis=1)
+        output[:, seen] = scores
         return output
 
     def importances(self, n_features: int) -> np.ndarray:

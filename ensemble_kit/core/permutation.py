@@ -60,7 +60,9 @@ def _rises(model: Any, data: Data, n_repeats: int, seed: int, index: int) -> np.
     if counts is None or counts.all():
         return None
     held_out = data.take(np.flatnonzero(counts == 0))
-    table, schema = held_out.X, data.schema
+    table, schema, weights = held_out.X, data.schema, held_out.weights
+    if bag.weighted is not None:  # Heavy rows are left out less often, so they count for more when they are.
+        weights = weights / np.maximum(1 - bag.weighted.chance_drawn()[counts == 0], 1 / len(data))
     if isinstance(member, Tree):  # It reads numbers, so the table need not be encoded again for each feature.
         features, member = (
             np.unique(member.encoding.features[member.splits["column"]]),
@@ -75,8 +77,8 @@ def _rises(model: Any, data: Data, n_repeats: int, seed: int, index: int) -> np.
         check_cancelled()
         output = member.output(Data(table, schema))
         if data.classes is None:
-            return np.average(((output - held_out.targets) ** 2).mean(axis=1), weights=held_out.weights)
-        return np.average(top_class(output) != held_out.y, weights=held_out.weights)
+            return np.average(((output - held_out.targets) ** 2).mean(axis=1), weights=weights)
+        return np.average(top_class(output) != held_out.y, weights=weights)
 
     random, before, rises = np.random.default_rng([seed, index]), loss(table), np.zeros(len(schema))
     for order in [random.permutation(len(held_out)) for _ in range(n_repeats)]:

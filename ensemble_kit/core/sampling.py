@@ -86,6 +86,57 @@ class Balanced:
         return np.bincount(np.concatenate(drawn), minlength=len(data))
 
 
+#: However heavy a row is, one bag in this many leaves it out, so that it has an out-of-bag score.
+_LEFT_OUT_EVERY = 10
+_LEAST_LEFT_OUT = 1 / _LEFT_OUT_EVERY
+
+
+@attrs.frozen(eq=False)
+class WeightedDraw:
+    """A draw in which heavier rows come up more often. All the bags of a fit share one.
+
+    A tree with pure leaves predicts the same whatever its rows weigh, so weights must act through the draw.
+    """
+
+    expected: np.ndarray  #: (n,) how many times each row is drawn on average
+    replace: bool
+
+    @classmethod
+    def of(cls, weights: np.ndarray, size: int, replace: bool) -> "WeightedDraw":
+        if replace:
+            return cls(weights * (size / weights.sum()), replace)
+        # The heaviest rows reach the largest chance allowed, and the others share the rest by weight.
+        most = max(1 - _LEAST_LEFT_OUT, (1 + size / len(weights)) / 2)
+        ascending = np.sort(weights)
+        n_heavier = np.arange(len(weights))[::-1]
+        return cls(
+            np.minimum(weights * ((size - most * n_heavier) / ascending.cumsum()).max(), most), replace
+        )
+
+    @property
+    def _is_heavy(self) -> np.ndarray:
+        """The rows that come up more often than in a plain bootstrap. The lightest never count."""
+        return self.expected > max(1, self.expected.min())
+
+    def counts(self, size: int, turn: Turn, random: np.random.Generator) -> np.ndarray:
+        if not self.replace:  # Systematic sampling, in a random order, gives each row exactly its chance.
+            order, counts = random.permutation(len(self.expected)), np.zeros(len(self.expected), np.int32)
+            edges = self.expected[order].cumsum()
+            counts[order[np.searchsorted(edges[:-1], random.random() + np.arange(size))]] = 1
+            return counts
+        weights, heavy = self.expected.copy(), np.flatnonzero(self._is_heavy)
+        offsets = np.random.default_rng(turn.ensemble_seed).integers(_LEFT_OUT_EVERY, size=len(heavy))
+        weights[heavy] *= (offsets != turn.index % _LEFT_OUT_EVERY) / (1 - _LEAST_LEFT_OUT)
+        return by_weight(weights, random, size)
+
+    def chance_drawn(self) -> np.ndarray:
+        """(n,) each row's chance to be in a bag at least once."""
+        if not self.replace:
+            return self.expected
+        allowed = np.where(self._is_heavy, 1 - _LEAST_LEFT_OUT, 1)
+        return allowed * -np.expm1(-self.expected / allowed)
+
+
 @attrs.frozen(eq=False)
 class Bag:
     """How one member's rows and features were drawn. It draws them again when asked, so nothing is stored,
@@ -99,6 +150,7 @@ class Bag:
     n_features: int
     n_drawn_features: int
     sampled: np.ndarray | None = None
+    weighted: WeightedDraw | None = None  #: None if all rows have the same chance
 
     def with_sample(self, sampler: Any, data: Data) -> "Bag":
         counts = np.asarray(sampler.draw(data, self.size, self._random(0)))
@@ -126,13 +178,16 @@ class Bag:
                 self.turn.index :: self.n_parts
             ]
             return np.bincount(part[: max(1, len(part) * self.size // self.n_rows)], minlength=self.n_rows)
-        if not self.bootstrap:
+        if self.weighted is not None:
+            counts = self.weighted.counts(self.size, self.turn, self._random(0))
+        elif self.bootstrap:
+            counts = with_replacement(self.n_rows, self.size, self.turn.seed)
+        else:
             return (
                 None
                 if self.size == self.n_rows
                 else without_replacement(self.n_rows, self.size, self._random(0))
             )
-        counts = with_replacement(self.n_rows, self.size, self.turn.seed)
         return np.minimum(counts, 1) if self.bootstrap == "unique" else counts
 
     def features(self) -> np.ndarray | None:

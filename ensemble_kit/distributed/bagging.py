@@ -112,7 +112,7 @@ def _learn(model: Any, reader: Reader, pieces: list[Piece], earlier: Any) -> dic
         raise Reschedule from None  # Not an error: if this worker is only closing, another is to take over.
     # Positions in the group would pass for positions in X, so the bags keep only their features.
     no_rows = {"bootstrap": None, "n_rows": 1, "size": 1, "sampled": np.zeros(1, dtype=np.uint8)}
-    model.bags_ = [attrs.evolve(bag, **no_rows) for bag in model.bags_]
+    model.bags_ = [attrs.evolve(bag, weighted=None, **no_rows) for bag in model.bags_]
     return fitted_state(model)
 
 

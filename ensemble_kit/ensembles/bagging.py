@@ -2,11 +2,12 @@
 
 from typing import Any
 
+import attrs
 import numpy as np
 
 from ensemble_kit.core import Ballot, Classifier, Regressor, Run, Turn, estimator_class
 from ensemble_kit.core.out_of_bag import OutOfBag
-from ensemble_kit.core.sampling import Bag, Balanced
+from ensemble_kit.core.sampling import Bag, Balanced, WeightedDraw
 from ensemble_kit.core.settings import (
     BOOLEAN,
     CLASS_WEIGHT,
@@ -21,10 +22,11 @@ from ensemble_kit.core.settings import (
 )
 from ensemble_kit.data.dataset import Data
 from ensemble_kit.data.limits import MAX_BAGS, MAX_ROWS, check_limit
+from ensemble_kit.data.validation import OWN_WEIGHTS
 from ensemble_kit.learners import DecisionTreeClassifier, DecisionTreeRegressor
 from ensemble_kit.protocols import Task
 
-BOOTSTRAP = BOOLEAN | one_of("unique", "partition", "balanced") | having("a Sampler", "draw")
+BOOTSTRAP = BOOLEAN | one_of("auto", "unique", "partition", "balanced") | having("a Sampler", "draw")
 
 
 @estimator_class
@@ -33,7 +35,8 @@ class Bagging(OutOfBag):
 
     bootstrap : True draws rows with replacement and False without. "unique" draws with replacement and drops
         the repeats, "partition" gives each member a part of its own, and "balanced" draws equally from each
-        class. Or pass a `Sampler`.
+        class. Or pass a `Sampler`. "auto" is True if the rows' weights differ, and False if not. Heavier
+        rows are drawn more often, unless a member gets all rows, a partition's or a `Sampler`'s.
     max_samples, max_features : how many rows and features each member draws: a count or a share.
     oob_score : score each row by the members that did not draw it. True, or a metric(y, predicted).
     """
@@ -52,6 +55,12 @@ class Bagging(OutOfBag):
         check_limit(size, MAX_ROWS, "draws in max_samples")
         sampler = Balanced() if self.bootstrap == "balanced" else self.bootstrap
         mode = None if hasattr(sampler, "draw") else self.bootstrap
+        if mode == "auto":
+            mode = run.data.is_weighted
+        weights = run.data.weights
+        if mode is None and self.bootstrap == "balanced" and run.data.is_weighted:
+            size = int(sampler.draw(run.data, size, Turn(self.seed_, 0).random).sum())
+            mode, weights = True, weights / np.bincount(run.data.y)[run.data.y]
         if size > n_rows and mode in (False, "partition"):
             raise ValueError(
                 f"max_samples={size} is more than the {n_rows} rows, and the draw has no replacement."
@@ -66,6 +75,17 @@ class Bagging(OutOfBag):
             )
         turns = [Turn(self.seed_, index) for index in range(len(kept), run.n_rounds)]
         bags = [Bag(turn, mode, n_rows, size, run.n_rounds, n_features, n_drawn_features) for turn in turns]
+        if run.data.is_weighted and (mode in (True, "unique") or (mode in (False,) and size < n_rows)):
+            draw = WeightedDraw.of(weights, size, replace=bool(mode))
+            earlier = kept[-1].weighted if kept else None
+            if (
+                earlier
+                and earlier.replace == draw.replace
+                and np.array_equal(earlier.expected, draw.expected)
+            ):
+                draw = earlier  # Warm starts on the same weights store them once.
+            bags = [attrs.evolve(bag, weighted=draw) for bag in bags]
+            run.data = _with_remaining_weights(run.data, draw, repeats=mode not in (False, "unique"))
         self.bags_ = kept + [bag.with_sample(sampler, run.data) if mode is None else bag for bag in bags]
         super().start(run)
 
@@ -93,6 +113,14 @@ class Bagging(OutOfBag):
         self._check_fitted()
         drawn = (bag.features() for bag in self.bags_)
         return [np.arange(self.n_features_in_) if features is None else features for features in drawn]
+
+
+def _with_remaining_weights(data: Data, draw: WeightedDraw, repeats: bool) -> Data:
+    """The rows under the part of their weight that the draw does not express, so that none counts twice."""
+    weights = np.ones(len(data)) if repeats else data.weights / np.maximum(draw.chance_drawn(), 1e-300)
+    remaining = attrs.evolve(data, weights=weights / weights.mean())
+    remaining.memo[OWN_WEIGHTS] = data.memo.get(OWN_WEIGHTS, data.weights)
+    return remaining
 
 
 @estimator_class

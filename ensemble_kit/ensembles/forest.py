@@ -92,15 +92,17 @@ class RandomForestRegressor(_Forest, BaggingRegressor):
 
 @estimator_class
 class ExtraTreesClassifier(RandomForestClassifier):
-    """Extremely randomised trees (Geurts et al., 2006): all rows, and one random cut a feature."""
+    """Extremely randomised trees (Geurts et al., 2006): one random cut a feature, on all rows or,
+    if their weights differ, on a draw by weight."""
 
-    bootstrap: Any = setting(default=False, allowed=BOOTSTRAP)
+    bootstrap: Any = setting(default="auto", allowed=BOOTSTRAP)
     splitter = "random"
 
 
 @estimator_class
 class ExtraTreesRegressor(RandomForestRegressor):
-    """Extremely randomised trees (Geurts et al., 2006): all rows, and one random cut a feature."""
+    """Extremely randomised trees (Geurts et al., 2006): one random cut a feature, on all rows or,
+    if their weights differ, on a draw by weight."""
 
-    bootstrap: Any = setting(default=False, allowed=BOOTSTRAP)
+    bootstrap: Any = setting(default="auto", allowed=BOOTSTRAP)
     splitter = "random"

@@ -3,6 +3,7 @@
 import itertools
 from typing import Any
 
+import attrs
 import numpy as np
 
 from ensemble_kit.core import Ballot, Classifier, Regressor, Run, Turn, estimator_class
@@ -27,11 +28,22 @@ from ensemble_kit.learners import Encoded, LinearRegressor
 from ensemble_kit.protocols import Member, Task
 
 
+_LEAST_PROBABILITY = 1e-7
+
+
+def _with_scores(member: Member) -> Member:
+    learner = getattr(member, "learner", None)
+    if hasattr(learner, "decision_function") and not hasattr(learner, "predict_proba"):
+        return attrs.evolve(member, gives_scores=True)  # type: ignore[misc]
+    return member
+
+
 @estimator_class
 class Stacking(NamedEnsemble):
     """Stacked generalisation (Wolpert, 1992). Besides `NamedEnsemble`'s settings:
 
-    final_estimator : learns from the members' held-out probabilities or values.
+    final_estimator : learns from the members' held-out probabilities or values. A classifier that has no
+        probabilities gives its `decision_function`, or else its labels, one-hot.
     cv : a number of folds, a splitter, or (train, test) pairs. Rows that no fold tests, as in a time-series
         split, are not shown to the final learner. "prefit" takes members fitted already, on other rows.
     passthrough : also show the final learner the columns of `X`.
@@ -64,8 +76,11 @@ class Stacking(NamedEnsemble):
 
     def fit_member(self, run: Run, turn: Turn, out: np.ndarray | None) -> Member:
         if self._is_prefit:
-            return adapt_fitted(self._named()[self.names_[turn.index]], run.data)
+            return _with_scores(adapt_fitted(self._named()[self.names_[turn.index]], run.data))
         return super().fit_member(run, turn, out)
+
+    def fit_named(self, data: Data, turn: Turn, task: Task) -> Member:
+        return _with_scores(super().fit_named(data, turn, task))
 
     def _fold_output(self, run: Run, turn: Turn, fold: int) -> np.ndarray:
         training, testing = map(run.data.take, run.state[fold])
@@ -88,19 +103,23 @@ class Stacking(NamedEnsemble):
             tested = np.concatenate([testing for _, testing in run.state])
             order = np.argsort(tested, kind="stable")
             data, outputs = data.take(tested[order]), outputs[order]
-        learner = self._default_final() if self.final_estimator is None else self.final_estimator
+        learner = self.final_estimator
+        if learner is None:
+            learner = self._default_final(run.members, outputs)
         self.check_kind(learner)
         stacked = self._stack(data, outputs)
         task = Task.of(stacked, seed=Turn(self.seed_, -1).seed)
         self.final_member_ = Adapter(learner, keeps_seed=True).prepare(stacked).fit_member(task)
 
-    def _default_final(self) -> Any:
+    def _default_final(self, members: list[Member], outputs: np.ndarray) -> Any:
         raise NotImplementedError
+
+    def _features(self, outputs: np.ndarray) -> np.ndarray:
+        return outputs
 
     def _stack(self, data: Data, outputs: np.ndarray) -> Data:
         """What the final learner sees."""
-        if len(getattr(self, "classes_", ())) == 2:
-            outputs = np.ascontiguousarray(outputs[:, 1::2])  # The first class's probability adds nothing.
+        outputs = self._features(outputs)
         width = outputs.shape[1] // len(self.names_)
         names = [f"{name}__{position}" for name in self.names_ for position in range(width)]
         X = prepend_columns(data.X, outputs, names) if self.passthrough_ else outputs
@@ -118,14 +137,38 @@ class Stacking(NamedEnsemble):
 
 @estimator_class
 class StackingClassifier(Classifier, Stacking):
-    """See `Stacking`. The default final learner is logistic regression."""
+    """See `Stacking`. The default final learner is a logistic regression on the members' log-odds."""
 
     class_weight: Any = setting(default=None, allowed=CLASS_WEIGHT)
 
-    def _default_final(self) -> Any:
+    #: For each member, the least probability that is taken at its word; 0 for one that gives scores.
+    #: Without this attribute, the final learner sees the probabilities themselves.
+    probability_floors_: np.ndarray = fitted()
+
+    def _features(self, outputs: np.ndarray) -> np.ndarray:
+        by_member = np.array(outputs, order="C").reshape(len(outputs), len(self.names_), -1)
+        for member, floor in enumerate(getattr(self, "probability_floors_", ())):
+            if floor:
+                logs = np.log(np.maximum(by_member[:, member], floor))
+                is_binary = logs.shape[1] == 2
+                by_member[:, member] = logs - (logs[:, :1] if is_binary else logs.mean(axis=1, keepdims=True))
+        if by_member.shape[2] == 2:  # The first class adds nothing.
+            return np.ascontiguousarray(by_member[:, :, 1])
+        return by_member.reshape(len(outputs), -1)
+
+    def _default_final(self, members: list[Member], outputs: np.ndarray) -> Any:
         from ensemble_kit.learners.logistic import SteadyLogisticRegression
 
-        learner = SteadyLogisticRegression(max_iter=1000)
+        # A forest's 0 only means less than one tree's vote, so it counts as half of the member's least step.
+        self.probability_floors_ = np.array(
+            [
+                0.0
+                if getattr(member, "gives_scores", False)
+                else np.clip(output[output > 0].min(initial=1) / 2, _LEAST_PROBABILITY, 0.01)
+                for member, output in zip(members, np.hsplit(outputs, len(members)), strict=True)
+            ]
+        )
+        learner = SteadyLogisticRegression(n_members=len(members))
         return Encoded(learner) if self.passthrough else learner
 
 
@@ -133,5 +176,5 @@ class StackingClassifier(Classifier, Stacking):
 class StackingRegressor(Regressor, Stacking):
     """See `Stacking`. The default final learner is a lightly penalised `LinearRegressor`."""
 
-    def _default_final(self) -> Any:
+    def _default_final(self, members: list[Member], outputs: np.ndarray) -> Any:
         return LinearRegressor(l2_regularization=0.1)

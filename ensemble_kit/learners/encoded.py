@@ -85,6 +85,13 @@ class Encoded(Estimator):
         numbers = self._numbers(self.read(X))
         return self.member_.output(numbers)
 
+    @available_if(lambda self: hasattr(getattr(self, "estimator_", self.estimator), "decision_function"))
+    def decision_function(self, X: Any) -> np.ndarray:
+        numbers = self._numbers(self.read(X))
+        if self.member_.constant is not None:
+            return np.zeros(len(numbers))
+        return np.asarray(self.estimator_.decision_function(numbers.X))
+
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         metric = accuracy_score if hasattr(self, "classes_") else r2_score
         return metric(y, self.predict(X), sample_weight=sample_weight)

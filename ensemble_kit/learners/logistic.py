@@ -3,20 +3,61 @@
 from typing import Any, Self
 
 import numpy as np
-from sklearn.linear_model import LogisticRegression
+from scipy.optimize import minimize
+from scipy.special import expit, log_softmax
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.extmath import softmax
 from sklearn.utils.validation import validate_data
 
 from ensemble_kit.data.validation import distinct_labels
 from ensemble_kit.learners.linear import steady_product
 
+# Penalties on the squares, beside the log loss summed over the rows.
+_WEIGHT_PENALTY, _INTERCEPT_PENALTY, _OTHER_PENALTY = 0.1, 1.0, 100.0
 
-class SteadyLogisticRegression(LogisticRegression):
-    """scikit-learn's logistic regression, for labels of any type and with the same bits in any batch."""
+
+class SteadyLogisticRegression(ClassifierMixin, BaseEstimator):
+    """Logistic regression whose first columns are the log-odds of `n_members` models, class by class.
+
+    Each member has one weight for all classes, which is never negative. Every other coefficient is held
+    near 0, since there are members x classes^2 of them. Predictions have the same bits in any batch.
+    """
+
+    def __init__(self, n_members: int = 0) -> None:
+        self.n_members = n_members
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        classes, codes = distinct_labels(np.asarray(y))
-        super().fit(X, codes, sample_weight)
-        self.classes_ = classes
+        X = validate_data(self, X, accept_sparse="csr", dtype=float)
+        self.classes_, codes = distinct_labels(np.asarray(y))
+        weights = np.ones(len(codes)) if sample_weight is None else np.asarray(sample_weight)
+        n_members, n_scores = self.n_members, len(self.classes_) if len(self.classes_) > 2 else 1
+        n_columns, rows = n_members * n_scores, np.arange(len(codes))
+        own_class = np.arange(n_columns) % n_scores, np.arange(n_columns)
+        sizes = n_members, n_scores, n_scores * X.shape[1]
+        penalties = np.repeat([_WEIGHT_PENALTY, _INTERCEPT_PENALTY, _OTHER_PENALTY], sizes)
+
+        def unpack(parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            shared, intercept, others = np.split(parameters, np.cumsum(sizes[:2]))
+            coef = others.reshape(n_scores, -1).copy()
+            coef[own_class] += np.repeat(shared, n_scores)
+            return coef, intercept
+
+        def loss_and_gradient(parameters: np.ndarray) -> tuple[float, np.ndarray]:
+            coef, intercept = unpack(parameters)
+            scores = X @ coef.T + intercept
+            logs = log_softmax(scores if n_scores > 1 else np.pad(scores, [(0, 0), (1, 0)]), axis=1)
+            errors = np.exp(logs)
+            errors[rows, codes] -= 1
+            errors = errors[:, -n_scores:] * weights[:, None]
+            by_coef = (X.T @ errors).T
+            by_member = by_coef[own_class].reshape(n_members, n_scores).sum(axis=1)
+            gradient = np.concatenate([by_member, errors.sum(axis=0), by_coef.ravel()])
+            loss = penalties @ parameters**2 / 2 - weights @ logs[rows, codes]
+            return loss, gradient + penalties * parameters
+
+        bounds = [(0, None)] * n_members + [(None, None)] * sum(sizes[1:])
+        found = minimize(loss_and_gradient, np.zeros(sum(sizes)), jac=True, method="L-BFGS-B", bounds=bounds)
+        self.coef_, self.intercept_ = unpack(found.x)
         return self
 
     def decision_function(self, X: Any) -> np.ndarray:
@@ -24,3 +65,10 @@ class SteadyLogisticRegression(LogisticRegression):
         # Row-major, or the softmax would add up a lone row in another order than a row among others.
         scores = np.ascontiguousarray(steady_product(X, self.coef_.T) + self.intercept_)
         return scores[:, 0] if scores.shape[1] == 1 else scores
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        scores = self.decision_function(X)
+        return softmax(scores) if scores.ndim == 2 else np.column_stack([1 - expit(scores), expit(scores)])
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self.classes_[self.predict_proba(X).argmax(axis=1)]

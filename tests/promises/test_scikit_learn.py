@@ -39,7 +39,7 @@ def allowed_failures(model):
     counts_or_penalises_rows = takes(cls, "subsample") or takes(cls, "final_estimator")
     allowed = WEIGHTS_AS_ROWS if draws_rows or counts_or_penalises_rows else set()
     # The check expects a weight of 1000 to outvote a member that fits every row.
-    is_too_flexible = cls in (ek.AdaBoostClassifier, ek.BaggingClassifier)
+    is_too_flexible = cls is ek.AdaBoostClassifier
     return allowed | ({"check_class_weight_classifiers"} if is_too_flexible else set())
 
 

@@ -15,7 +15,7 @@ from ensemble_kit.core.members import Abreast
 from ensemble_kit.core.named import NamedEnsemble
 from ensemble_kit.core.numbered_labels import NumberedLabels
 from ensemble_kit.core.run import Turn
-from ensemble_kit.core.sampling import Bag
+from ensemble_kit.core.sampling import Bag, WeightedDraw
 from ensemble_kit.core.settings import JOBS, LEARNER, is_integer
 from ensemble_kit.core.starting_point import StartingPoint
 from ensemble_kit.data.encoding import Encoding
@@ -100,6 +100,9 @@ def _check_bag(bag: Bag) -> None:
     require(is_integer(bag.n_parts) and is_integer(bag.n_features), "a draw's size is not an integer")
     if bag.bootstrap is None or bag.sampled is not None:
         check_array(bag.sampled, "u", (bag.n_rows,), "a draw's counts")
+    if bag.weighted is not None:
+        require(type(bag.weighted) is WeightedDraw, "a draw's weights are of an unknown kind")
+        check_array(bag.weighted.expected, float, (bag.n_rows,), "a draw's weights", finite=True)
 
 
 @check_object.register(SteadyLogisticRegression)
@@ -189,6 +192,8 @@ def _check_ensemble(model: Ensemble) -> None:
         require(hasattr(model, "estimator_"), "there is no learner")
     if isinstance(model, Stacking):
         require(isinstance(model.passthrough_, bool | np.bool_), "passthrough_ is not a boolean")
+        if hasattr(model, "probability_floors_"):
+            check_array(model.probability_floors_, float, (len(members),), "the floors", finite=True)
         _check_inner(model.final_member_, n_outputs)
 
 

@@ -10,7 +10,7 @@ from ensemble_kit.core.aggregation import Committee
 from ensemble_kit.core.members import Abreast
 from ensemble_kit.core.numbered_labels import NumberedLabels
 from ensemble_kit.core.run import Turn
-from ensemble_kit.core.sampling import Bag, Balanced
+from ensemble_kit.core.sampling import Bag, Balanced, WeightedDraw
 from ensemble_kit.core.starting_point import StartingPoint
 from ensemble_kit.data.encoding import Encoding
 from ensemble_kit.data.numeric import NumericEncoding
@@ -22,14 +22,14 @@ from ensemble_kit.trees.tree import Tree
 
 _RECORDS = (
     Abreast, AdaptedMember, Bag, Balanced, Column, Committee, Encoding, LinearMember, NumericEncoding,
-    NumberedLabels, Schema, StartingPoint, SteadyLogisticRegression, Stump, Tree, Turn,
+    NumberedLabels, Schema, StartingPoint, SteadyLogisticRegression, Stump, Tree, Turn, WeightedDraw,
 )  # fmt: skip
 _PUBLIC = [getattr(module, name) for module in (ensembles, learners, losses) for name in module.__all__]
 
 BUILT_IN: dict[str, Any] = {cls.__name__: cls for cls in (*_RECORDS, *filter(attrs.has, _PUBLIC))}
 
 #: Stored once, however many members use them. Nothing else is, so a small file cannot be a huge model.
-SHARED = (Encoding, NumericEncoding)
+SHARED = (Encoding, NumericEncoding, WeightedDraw)
 
 
 def is_built_in(value: Any) -> bool:
