@@ -27,7 +27,6 @@ from ensemble_kit.data.schema import Column, Schema
 from ensemble_kit.learners import Encoded, LinearRegressor
 from ensemble_kit.protocols import Member, Task
 
-
 _LEAST_PROBABILITY = 1e-7
 
 
@@ -168,8 +167,9 @@ class StackingClassifier(Classifier, Stacking):
                 for member, output in zip(members, np.hsplit(outputs, len(members)), strict=True)
             ]
         )
-        learner = SteadyLogisticRegression(n_members=len(members))
-        return Encoded(learner) if self.passthrough else learner
+        if not self.passthrough:
+            return SteadyLogisticRegression(len(members))
+        return Encoded(SteadyLogisticRegression(len(members), self._features(outputs).std(axis=0)))
 
 
 @estimator_class

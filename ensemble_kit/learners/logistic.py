@@ -23,8 +23,9 @@ class SteadyLogisticRegression(ClassifierMixin, BaseEstimator):
     near 0, since there are members x classes^2 of them. Predictions have the same bits in any batch.
     """
 
-    def __init__(self, n_members: int = 0) -> None:
+    def __init__(self, n_members: int = 0, spreads: np.ndarray | None = None) -> None:
         self.n_members = n_members
+        self.spreads = spreads  #: what the members' columns were divided by, if they were standardised
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         X = validate_data(self, X, accept_sparse="csr", dtype=float)
@@ -33,13 +34,14 @@ class SteadyLogisticRegression(ClassifierMixin, BaseEstimator):
         n_members, n_scores = self.n_members, len(self.classes_) if len(self.classes_) > 2 else 1
         n_columns, rows = n_members * n_scores, np.arange(len(codes))
         own_class = np.arange(n_columns) % n_scores, np.arange(n_columns)
+        spreads = 1 if self.spreads is None else self.spreads
         sizes = n_members, n_scores, n_scores * X.shape[1]
         penalties = np.repeat([_WEIGHT_PENALTY, _INTERCEPT_PENALTY, _OTHER_PENALTY], sizes)
 
         def unpack(parameters: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             shared, intercept, others = np.split(parameters, np.cumsum(sizes[:2]))
             coef = others.reshape(n_scores, -1).copy()
-            coef[own_class] += np.repeat(shared, n_scores)
+            coef[own_class] += np.repeat(shared, n_scores) * spreads
             return coef, intercept
 
         def loss_and_gradient(parameters: np.ndarray) -> tuple[float, np.ndarray]:
@@ -50,7 +52,7 @@ class SteadyLogisticRegression(ClassifierMixin, BaseEstimator):
             errors[rows, codes] -= 1
             errors = errors[:, -n_scores:] * weights[:, None]
             by_coef = (X.T @ errors).T
-            by_member = by_coef[own_class].reshape(n_members, n_scores).sum(axis=1)
+            by_member = (by_coef[own_class] * spreads).reshape(n_members, n_scores).sum(axis=1)
             gradient = np.concatenate([by_member, errors.sum(axis=0), by_coef.ravel()])
             loss = penalties @ parameters**2 / 2 - weights @ logs[rows, codes]
             return loss, gradient + penalties * parameters

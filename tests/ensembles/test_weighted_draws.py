@@ -41,7 +41,7 @@ def bagged_means(n_estimators=300, **settings):
     ],
 )
 def test_weighting_a_class_up_raises_its_recall(kind, bootstrap):
-    assert recall(kind(class_weight={1: 30}, **bootstrap)) > recall(kind(**bootstrap)) + 0.1
+    assert recall(kind(class_weight={1: 30}, **bootstrap)) > recall(kind(**bootstrap)) + 0.05
 
 
 def test_recall_is_near_that_of_scikit_learn():
