@@ -1,6 +1,7 @@
 """What a model remembers of its training columns, so that it reads later tables the same way."""
 
 import functools
+import json
 import numbers
 from collections import Counter
 from collections.abc import Iterable
@@ -25,6 +26,7 @@ from ensemble_kit.data.limits import MAX_CATEGORIES, check_limit
 from ensemble_kit.data.matching import CategoryMatcher
 from ensemble_kit.data.text_numbers import as_numbers, parse_amounts
 
+READINGS = "ensemble_kit.readings"  #: the key in a frame's `attrs` of each column's `reading`, as JSON
 _FEW_ROWS = 32
 
 
@@ -37,6 +39,8 @@ class Column:
     categories: tuple[Any, ...] | None = None  #: sorted by value, unless they are "ordered"
     was_empty: bool = False  #: if so, its kind is only a guess, and later tables may hold any other
     was_text: bool = False  #: whether its numbers were parsed from text
+    #: how `read_table` read it from a file (decimal mark, unit and so on), for reading later files
+    reading: dict[str, str | list[str]] | None = attrs.field(default=None, eq=False, repr=False)
 
     @classmethod
     def infer(cls, name: Any, raw: RawColumn) -> "Column":
@@ -135,7 +139,11 @@ class Schema:
                 columns[j] = Column.infer(plain.names[j], as_levels(RawColumn("number", _dense_column(X, j))))
             return cls(tuple(columns), plain.has_names), None
         raws = [as_levels(raw) if j in marked else parse_amounts(raw) for j, raw in enumerate(raw_columns(X))]
-        return cls(tuple(map(Column.infer, plain.names, raws)), plain.has_names), raws
+        columns = list(map(Column.infer, plain.names, raws))
+        if is_pandas(X) and READINGS in X.attrs:
+            readings = json.loads(X.attrs[READINGS])
+            columns = [attrs.evolve(column, reading=readings.get(column.name)) for column in columns]
+        return cls(tuple(columns), plain.has_names), raws
 
     def marked(self, categorical_features: Any) -> list[int]:
         """The positions that `categorical_features` lists. "from_dtype", as in scikit-learn, lists none."""

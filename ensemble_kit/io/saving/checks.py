@@ -60,6 +60,10 @@ check_object.register(AdaptedMember, member_checks.check_adapted)
 @check_object.register
 def _check_column(column: Column) -> None:
     require(column.kind in _KINDS, "a column is of an unknown kind")
+    require(isinstance(column.reading, dict | None), "a column's reading is not one")
+    for key, value in (column.reading or {}).items():
+        words = value if key == "missing" and isinstance(value, list) else [value]
+        require(all(isinstance(word, str) for word in words), "a column's reading is not text")
     if column.kind in ("category", "ordered"):
         categories = column.categories
         require(type(categories) is tuple and len(set(categories)) == len(categories), "categories repeat")
