@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 import os
 import threading
 import time
@@ -10,6 +11,7 @@ from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
 
 import joblib
+import threadpoolctl
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -40,9 +42,10 @@ class _Pool:
     @property
     def size(self) -> int:
         if not self._size:
-            wanted = self.n_jobs or -1
-            if wanted < 0:
-                wanted += 1 + (self.outer.size if self.outer else _usable_cores())
+            wanted = self.n_jobs or joblib.parallel.get_active_backend()[1] or -1
+            if wanted < 0 or not self.n_jobs:
+                available = self.outer.size if self.outer else _usable_cores()
+                wanted = min(wanted, available) if wanted > 0 else available + 1 + wanted
             self._size = max(1, min(wanted, self.outer.size) if self.outer else wanted)
         return self._size
 
@@ -79,9 +82,21 @@ _local: Any = _Local()
 
 
 def _usable_cores() -> int:
-    # joblib knows of affinity and container limits, and gives its workers their share in OMP_NUM_THREADS.
-    share = os.environ.get("OMP_NUM_THREADS", "")
-    return min(joblib.cpu_count(), int(share)) if share.isdigit() and int(share) else joblib.cpu_count()
+    """The cores that affinity and container limits allow, within any limit on OpenMP threads."""
+    limits = [joblib.cpu_count()]
+    # joblib gives its workers their share in this variable. OpenMP itself reads it only when it is loaded.
+    share = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    if share.isdecimal() and int(share):
+        limits.append(int(share))
+    # threadpoolctl limits every runtime, whereas another library may lower only its own.
+    if runtimes := _openmp_runtimes():
+        limits.append(max(runtime.num_threads for runtime in runtimes))
+    return min(limits)
+
+
+@functools.cache  # Finding them takes milliseconds.
+def _openmp_runtimes() -> list[threadpoolctl.LibController]:
+    return threadpoolctl.ThreadpoolController().select(user_api="openmp").lib_controllers
 
 
 @contextlib.contextmanager

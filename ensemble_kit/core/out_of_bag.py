@@ -39,6 +39,11 @@ class OutOfBag(Permutable, Ensemble):
             np.delete(np.arange(bag.n_rows + len(self.absent_rows_)), self.absent_rows_),
             bag.counts(),
         )
+        if counts is not None and not counts.any():
+            raise AttributeError(
+                "estimators_samples_ is not known for members that were fitted on a cluster: each drew from "
+                "a shuffled group of rows, whose positions in the whole table are not kept."
+            )
         return rows if counts is None else np.repeat(rows, counts)
 
     def start(self, run: Run) -> None:

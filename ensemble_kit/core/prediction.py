@@ -8,12 +8,13 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils.metaestimators import available_if
 
 from ensemble_kit.core.aggregation import Ballot, top_class
+from ensemble_kit.core.scoring import Scorable
 from ensemble_kit.parallel import threads
 
 _if_staged = available_if(lambda self: self.has_stages)
 
 
-class _Predictor:
+class _Predictor(Scorable):
     def _ballot(self: Any, X: Any) -> Ballot:
         data = self.read(X)
         return Ballot(self.committee_, data, len(self.committee_.members))

@@ -138,23 +138,30 @@ class Intake:
         )
 
 
-def check_row_order(X: Table, **per_row: object) -> None:
-    """Warn if a pandas object has the index labels of `X` in another order: either pairing may be meant."""
+def is_in_another_order(X: Table, values: object) -> bool:
+    """Whether a pandas object has the index labels of `X` in another order. Either pairing may be meant."""
     if not is_pandas(X):
-        return
+        return False
     import pandas as pd
 
+    if not isinstance(values, pd.Series | pd.DataFrame) or values.index.equals(X.index):
+        return False
+    is_alike = len(values) == len(X) and values.index.nlevels == X.index.nlevels
+    return bool(is_alike and values.index.isin(X.index).all() and X.index.isin(values.index).all())
+
+
+def check_row_order(X: Table, **per_row: object) -> None:
     for name, values in per_row.items():
-        if not isinstance(values, pd.Series | pd.DataFrame) or values.index.equals(X.index):
-            continue
-        is_alike = len(values) == len(X) and values.index.nlevels == X.index.nlevels
-        if is_alike and values.index.isin(X.index).all() and X.index.isin(values.index).all():
-            warnings.warn(
-                f"X and {name} have the same index labels in a different order, and their rows are paired "
-                f"by position. Pass {name}.loc[X.index] to pair them by label, or {name}.to_numpy() if the "
-                "positions are right.",
-                stacklevel=2,
-            )
+        if is_in_another_order(X, values):
+            warn_of_row_order(name)
+
+
+def warn_of_row_order(name: str) -> None:
+    warnings.warn(
+        f"X and {name} have the same index labels in a different order, and their rows are paired by "
+        f"position. Pass {name}.loc[X.index] to pair them by label, or {name}.values if that is meant.",
+        stacklevel=2,
+    )
 
 
 def _unmasked(values: ArrayLike) -> np.ndarray:

@@ -51,6 +51,8 @@ def _made_up_row(model: Any, X: Any) -> Any:
         if name in row and column.categories:  # A learner may refuse a category that it has not seen.
             is_categorical = isinstance(row[name].dtype, pd.CategoricalDtype)
             row[name] = pd.Series(column.categories[:1], row.index, "category" if is_categorical else None)
+        elif name in row and column.kind == "number" and row[name].dtype.kind == "O":
+            row[name] = 1.0  # The column holds amounts as text, and Dask makes up a word.
     return row.to_numpy() if is_array else row
 
 

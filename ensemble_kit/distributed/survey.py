@@ -11,12 +11,14 @@ from distributed import Client
 
 from ensemble_kit.data.limits import MAX_CATEGORIES, check_limit
 from ensemble_kit.data.schema import Column, Schema, sort_values
-from ensemble_kit.data.validation import Intake, distinct_labels
+from ensemble_kit.data.text_numbers import holds_amounts, number_in
+from ensemble_kit.data.validation import Intake, distinct_labels, is_in_another_order, warn_of_row_order
 from ensemble_kit.distributed.bins import Sketch
 from ensemble_kit.distributed.partitions import Partition, PartitionIntake, Reader, naming, shared
 from ensemble_kit.distributed.tasks import holding
 
 _FAN_IN = 8
+_UNDECIDED = "undecided"  # The kind of a column that is numbers in some partitions and categories in others.
 
 
 @attrs.frozen(eq=False, kw_only=True)
@@ -32,6 +34,7 @@ class Survey:
     heaviest: float  #: the greatest weight
     class_weights: np.ndarray  #: each class's summed weight, in units of the greatest; one sum for regression
     sketches: dict[int, Sketch]  #: by feature
+    misordered: set[str]  #: the arguments whose index, in some partition, is in another order than that of X
 
     @property
     def n_rows(self) -> int:
@@ -44,6 +47,11 @@ def survey_table(
     """The survey, and a reader that gives each partition the table's schema, classes and weight scale."""
     plain = attrs.evolve(PartitionIntake(**attrs.asdict(intake, recurse=False)), class_weight=None)
     survey = _run(client, Reader(plain), partitions, sketching)
+    for name in sorted(survey.misordered):
+        warn_of_row_order(name)
+    if any(column.kind == _UNDECIDED for column in survey.schema.columns):
+        plain = attrs.evolve(plain, schema=_decide_kinds(client, plain, partitions, survey.schema))
+        survey = _run(client, Reader(plain), partitions, sketching)
     if survey.classes is not None:  # A second row of a class says all that the check needs.
         intake._labels(np.repeat(survey.classes, survey.class_sizes.clip(max=2)))
     plain, factors = attrs.evolve(plain, classes=survey.classes), None
@@ -58,6 +66,24 @@ def survey_table(
     return survey, Reader(
         attrs.evolve(plain, schema=survey.schema), factors, survey.heaviest * (total / survey.n_rows)
     )
+
+
+def _decide_kinds(client: Client, intake: Intake, partitions: list[Partition], schema: Schema) -> Schema:
+    """Gather the values of the undecided columns, and judge them as a local fit does."""
+    marked = [j for j, column in enumerate(schema.columns) if column.kind in (_UNDECIDED, "category")]
+    reader = Reader(attrs.evolve(intake, categorical_features=marked))
+    gathered = _run(client, reader, partitions, sketching=False).schema
+    columns = list(gathered.columns)
+    for position, column in enumerate(gathered.columns):
+        levels = list(column.categories or ())
+        if schema.columns[position].kind == _UNDECIDED and holds_amounts(levels):
+            if words := [level for level in levels if number_in(level) is None]:
+                raise ValueError(
+                    f"Column {column.name!r} mixes numbers with {words[0]!r}; use NaN or None for a missing "
+                    "value, or list the column in categorical_features."
+                )
+            columns[position] = Column(column.name, was_text=True)
+    return Schema(tuple(columns), schema.has_names)
 
 
 def _run(client: Client, reader: Reader, partitions: list[Partition], sketching: bool) -> Survey:
@@ -91,6 +117,11 @@ def _summarise(reader: Reader, partition: Partition, sketching: bool) -> Survey 
         class_sizes=np.bincount(classes, minlength=n_classes),
         class_weights=np.bincount(classes, data.weights / data.weights.max(), n_classes),
         sketches=sketches,
+        misordered={
+            name
+            for name, values in zip(("y", "sample_weight"), partition[2:], strict=True)
+            if is_in_another_order(partition[1], values)
+        },
     )
 
 
@@ -114,6 +145,7 @@ def _merge(found: Sequence[Survey | None]) -> Survey | None:
         class_sizes=np.bincount(positions, np.concatenate([s.class_sizes for s in surveys])).astype(np.int64),
         class_weights=np.bincount(positions, sums),
         sketches={j: Sketch.merge([s.sketches[j] for s in surveys if j in s.sketches]) for j in sketched},
+        misordered=set().union(*(survey.misordered for survey in surveys)),
     )
 
 
@@ -131,6 +163,8 @@ def _merge_schemas(surveys: list[Survey]) -> Schema:
 
 def _merge_columns(columns: list[Column]) -> Column:
     first, kinds = columns[0], sorted({column.kind for column in columns})
+    if len(kinds) > 1 and set(kinds) <= {"number", "category", _UNDECIDED}:
+        return Column(first.name, _UNDECIDED)
     if len(kinds) > 1:
         raise ValueError(
             f"Column {first.name!r} is of kind {kinds[0]!r} in some partitions and {kinds[1]!r} in others. "
@@ -145,4 +179,4 @@ def _merge_columns(columns: list[Column]) -> Column:
             f"The ordered column {first.name!r} has different categories in different partitions, so their "
             "order is unknown. Give it one CategoricalDtype with astype."
         )
-    return first
+    return attrs.evolve(first, was_text=any(column.was_text for column in columns))

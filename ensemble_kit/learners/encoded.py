@@ -3,13 +3,13 @@
 from typing import Any, Self
 
 import numpy as np
-from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import ClassifierTags, RegressorTags
 from sklearn.utils.metaestimators import available_if
 
 from ensemble_kit.core.adapter import Adapter
 from ensemble_kit.core.estimator import Estimator, estimator_class
 from ensemble_kit.core.learner_settings import kind_of
+from ensemble_kit.core.scoring import Scorable
 from ensemble_kit.core.settings import COLLECTION, LEARNER, NONE, SEED, draw_seed, fitted, setting
 from ensemble_kit.data.dataset import Data
 from ensemble_kit.data.numeric import NumericEncoding
@@ -19,7 +19,7 @@ from ensemble_kit.protocols import Task
 
 
 @estimator_class
-class Encoded(Estimator):
+class Encoded(Scorable, Estimator):
     """Gives `estimator` standardised numbers, with missing values imputed and marked, and categories one-hot.
 
     >>> from sklearn.neighbors import KNeighborsClassifier
@@ -91,10 +91,6 @@ class Encoded(Estimator):
         if self.member_.constant is not None:
             return np.zeros(len(numbers))
         return np.asarray(self.estimator_.decision_function(numbers.X))
-
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        metric = accuracy_score if hasattr(self, "classes_") else r2_score
-        return metric(y, self.predict(X), sample_weight=sample_weight)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -7,6 +7,7 @@ import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
 
 from ensemble_kit.core.estimator import Estimator, estimator_class
+from ensemble_kit.core.scoring import Scorable
 from ensemble_kit.core.settings import COLLECTION, NONE, draw_seed, fitted, setting
 from ensemble_kit.data.schema import Schema
 from ensemble_kit.data.validation import Intake
@@ -56,7 +57,7 @@ class Standalone(Estimator):
         return gains / (gains.sum() or 1)
 
 
-class StandaloneClassifier(ClassifierMixin, Standalone):
+class StandaloneClassifier(Scorable, ClassifierMixin, Standalone):
     def predict_proba(self, X: Any) -> np.ndarray:
         return self._output(X)
 
@@ -65,7 +66,7 @@ class StandaloneClassifier(ClassifierMixin, Standalone):
         return self.classes_[positions]
 
 
-class StandaloneRegressor(RegressorMixin, Standalone):
+class StandaloneRegressor(Scorable, RegressorMixin, Standalone):
     def predict(self, X: Any) -> np.ndarray:
         output = self._output(X)
         return output[:, 0] if output.shape[1] == 1 else output

@@ -63,7 +63,8 @@ def test_a_forest_takes_several_targets_and_a_category_of_one_partition(client):
     np.testing.assert_allclose(first[:, 1], y["is_violet"], atol=1e-9)
     assert model.predict_quantiles(table[:5], [0.1, 0.9]).shape == (5, 2, 2)
     np.testing.assert_array_equal(distributed.fit(clone(model), *lazy(table, y)).predict(table), first)
-    assert [len(rows) for rows in model.estimators_samples_] == [0] * 10  # Not positions within a group.
+    with pytest.raises(AttributeError, match="fitted on a cluster"):
+        _ = model.estimators_samples_
 
 
 def test_rows_are_cut_into_as_many_groups_as_memory_demands(client, monkeypatch):

@@ -80,7 +80,7 @@ def test_bad_rows_get_an_error_that_names_the_cause(client):
     fails("In partition 2: .*NaN.* row 5", *lazy(X, SCORE.where(SCORE.index != 205)))
     fails("In partition .: .*inconsistent", *lazy(X), *lazy(SCORE, edges=[1, 2, 3]))
     fails("Found 0 sample", *lazy(X[:0], SCORE[:0]))
-    fails("Column 'odd' is of kind", *lazy(X.assign(odd=pd.Series([1] * 200 + ["a"] * 200)), SCORE))
+    fails("Column 'odd' is of kind", *lazy(X.assign(odd=pd.Series([1] * 200 + [X["day"][0]] * 200)), SCORE))
     orders = dd.from_map(_ordered, [("a", "b"), ("b", "a")], meta=_ordered(["a"])[:0], enforce_metadata=False)
     fails("'grade' has different categories", orders, da.ones(4, chunks=2))
     fails("csr_array cannot be distributed", da.ones((4, 2)).map_blocks(sparse.csr_array), da.ones(4))

@@ -4,15 +4,19 @@ import copy
 import gc
 import importlib
 import io
+import numbers
 import types
 import zipfile
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import attrs
+import numpy as np
 
+from ensemble_kit.data.text import escaped
 from ensemble_kit.io.saving.classes import full_name
 from ensemble_kit.io.saving.container import ModelFileError
+from ensemble_kit.io.saving.equality import first_difference
 
 #: The compiled parts of scikit-learn's estimators, which trust in an estimator of that package extends to.
 _PARTS = {
@@ -71,9 +75,18 @@ def _parts_of(names: set[str]) -> set[str]:
 
 
 def take_out(plugin: Any, is_ours: Callable[[Any], bool]) -> tuple[Any, list[Any]]:
-    """The plug-in with a placeholder for each of our objects in it, and those objects."""
-    parts = _find(plugin, is_ours)
+    """The plug-in with a placeholder for each part that we store ourselves, and those parts."""
+    parts = _find(plugin, lambda value: is_ours(value) or _is_keyed_by_boolean(value))
     return _replaced(plugin, {id(part): Placeholder(number) for number, part in enumerate(parts)}), parts
+
+
+def _is_keyed_by_boolean(value: object) -> bool:
+    """As `class_weight` is for a boolean target. skops would load the key False as True."""
+    return (
+        type(value) is dict
+        and any(isinstance(key, bool | np.bool_) for key in value)
+        and all(isinstance(item, numbers.Real | str) for item in value.values())
+    )
 
 
 def put_back(plugin: Any, parts: list[Any]) -> Any:
@@ -105,12 +118,19 @@ def dump_plugins(plugins: list[Any]) -> tuple[bytes, set[str]]:
     try:
         archive = skops.io.dumps(plugins)
         inner = skops.io.get_untrusted_types(data=archive)
-        skops.io.loads(archive, trusted=inner)  # Better to learn now that it could never be loaded.
+        copies = skops.io.loads(archive, trusted=inner)  # Better to learn now that it could never be loaded.
+        differences = list(map(first_difference, plugins, copies))
     except Exception as error:
         raise TypeError(
             f"Cannot save a model that holds {', '.join(sorted(set(map(full_name, plugins))))}: {error}. "
             "Plugged-in classes and functions must be at the top level of a module, and not be lambdas."
         ) from error
+    for plugin, path in zip(plugins, differences, strict=True):
+        if path is not None:
+            raise ValueError(
+                f"Cannot save the model: {type(plugin).__name__}{escaped(path)} would load as another value. "
+                "Keep that state in plain numbers, text, lists, arrays and dicts with text keys."
+            )
     return archive, {*inner, *map(full_name, plugins)} - {full_name(Placeholder)}
 
 
