@@ -32,6 +32,13 @@ def test_boolean_class_weights_come_back(tmp_path):
     assert_array_equal(loaded.predict_proba(X), model.predict_proba(X))
 
 
+def test_a_learner_that_keeps_a_random_generator_is_saved(tmp_path):
+    model = ek.VotingRegressor([("h", Holder(np.random.RandomState(1)))]).fit(X, X[:, 0])
+    ek.save(model, tmp_path / "m")
+    loaded = ek.load(tmp_path / "m", trusted=[Holder])
+    assert loaded.estimators_[0].state.random() == np.random.RandomState(1).random()
+
+
 @pytest.mark.parametrize("state", [{False: [1], True: [2]}, {1: "number", "1": "text"}])
 def test_state_that_would_change_is_refused_and_the_old_file_stays(tmp_path, state):
     (tmp_path / "m").write_text("old")

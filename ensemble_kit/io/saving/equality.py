@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-_SCALARS = (type(None), bool, int, float, complex, str, bytes, bytearray, np.generic)
+_SCALARS = (type(None), bool, int, float, complex, str)
 _STORED_BY_NAME = (type, types.ModuleType, types.FunctionType, np.ufunc)
 
 
@@ -22,6 +22,8 @@ def first_difference(original: object, copy: object) -> str | None:
         seen[id(first), id(second)] = first, second
         if type(first) is not type(second) or isinstance(first, _STORED_BY_NAME):
             return path
+        if type(first) in (bytes, bytearray):
+            continue  # They are stored as they are, and some compiled learners write other bytes each time.
         if type(first) in _SCALARS or isinstance(first, np.generic):
             if first != second and (first == first or second == second):
                 return path
@@ -44,8 +46,11 @@ def _parts(value: Any) -> dict[tuple[object, str], object]:
     if type(value) is np.ndarray and value.dtype.names:  # By field, since padding holds arbitrary bytes.
         return {(name, f"[{name!r}]"): value[name] for name in value.dtype.names}
     if type(value) is np.ndarray:
-        content = value.tolist() if value.dtype.kind in "OT" else value.tobytes()
-        return {((value.shape, value.dtype), ""): content}
+        if value.dtype.kind in "OT":
+            return {((value.shape, value.dtype), ""): value.tolist()}
+        return {((value.shape, value.dtype, value.tobytes()), ""): None}
+    if isinstance(value, np.random.BitGenerator):  # Its first seed is not stored, and does not affect draws.
+        return {("state", ""): value.state}
     reduce = copyreg.dispatch_table.get(type(value))
     reduced = reduce(value) if reduce else value.__reduce_ex__(4)
     if isinstance(reduced, str):
