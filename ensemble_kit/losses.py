@@ -9,6 +9,8 @@ A loss of your own needs only `value` and `gradient` (see `ensemble_kit.protocol
     inverse_link(scores), link(predictions)   from scores to predictions, and back
     check_target(y)                  raises ValueError for a target that the loss cannot take
     adapt(y, scores, weights)        the loss to use for the next round
+    shift(y, scores, weights)        the constant that calibrates the scores of held-out rows
+    min_leaf_rows                    the least rows from which a leaf's value can be trusted
     max_step                         the most that a leaf may be
 """
 
@@ -36,6 +38,9 @@ __all__ = [
 ]  # fmt: skip
 
 _LEAST_SHARE = 1e-12
+_MOST_WILD = 10  # A leaf under a robust loss ignores this many wild targets.
+_ROBUST_ROWS = 2 * _MOST_WILD
+_WILD_DISTANCE = 20.0  # Beyond the other errors, in units of their own spread.
 _FRACTION: Any = [attrs.validators.gt(0), attrs.validators.lt(1)]
 
 Terms = tuple[Any, Any, Any]
@@ -108,7 +113,17 @@ class Quantile(BuiltInLoss):
         return weighted_quantile(y, weights, self.quantile)
 
     def leaf_value(self, y: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> float:
-        return self.constant(y - scores, weights)
+        return robust_quantile(y - scores, weights, self.quantile)
+
+    @property
+    def min_leaf_rows(self) -> int:
+        """A few wild targets are then not a leaf's majority, and some rows lie beyond its quantile."""
+        return max(_ROBUST_ROWS, round(2.5 / min(self.quantile, 1 - self.quantile)))
+
+    @property
+    def shift(self) -> Any:
+        """Boosting pulls a quantile toward the median of the training rows. The median needs no shift."""
+        return None if self.quantile == 0.5 else lambda y, scores, w: self.constant(y - scores, w)
 
 
 @attrs.frozen
@@ -133,6 +148,7 @@ class Huber(BuiltInLoss):
         default=None, validator=attrs.validators.optional(attrs.validators.gt(0))
     )
     quantile: float = attrs.field(default=0.9, validator=_FRACTION)
+    min_leaf_rows: ClassVar[int] = _ROBUST_ROWS
 
     def adapt(self, y: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> "Huber":
         if self.delta:
@@ -155,7 +171,7 @@ class Huber(BuiltInLoss):
     def leaf_value(self, y: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> float:
         """One step from the median toward the minimum."""
         errors = y - scores
-        median = self.constant(errors, weights)
+        median = robust_quantile(errors, weights, 0.5)
         return median + weighted_mean(self._clipped(errors - median), weights)
 
 
@@ -280,6 +296,19 @@ def weighted_quantile(values: np.ndarray, weights: np.ndarray, quantile: float) 
     below = weights[order].cumsum()
     low, high = np.searchsorted(below[:-1], quantile * below[-1] * np.array([1 - 1e-12, 1 + 1e-12]))
     return float(values[order[low]] / 2 + values[order[high]] / 2)
+
+
+def robust_quantile(errors: np.ndarray, weights: np.ndarray, quantile: float) -> float:
+    """`weighted_quantile`, without a few wild errors if it would otherwise be one of them."""
+    value = weighted_quantile(errors, weights, quantile)
+    if len(errors) < _ROBUST_ROWS or len(errors) * min(quantile, 1 - quantile) > 2 * _MOST_WILD:
+        return value
+    outward = errors if value > 0 else -errors
+    others = np.sort(outward)[:-_MOST_WILD]
+    fence = others[-1] + _WILD_DISTANCE * (others[-1] - others[len(others) // 2])
+    if abs(value) <= fence:
+        return value
+    return weighted_quantile(errors[outward <= fence], weights[outward <= fence], quantile)
 
 
 def _exp(values: np.ndarray) -> np.ndarray:

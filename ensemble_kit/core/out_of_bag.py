@@ -64,10 +64,9 @@ class OutOfBag(Permutable, Ensemble):
             run.scores, run.state = np.zeros((len(run.data), run.n_outputs)), np.zeros(len(run.data))
 
     def hold_out(self, run: Run, turn: Turn, member: Member) -> Any:
-        counts = self.bags_[turn.index].counts() if self.oob_score else None
-        if counts is None or counts.all():
+        rows = self.bags_[turn.index].left_out(run.data) if self.oob_score else None
+        if rows is None:
             return None
-        rows = np.flatnonzero(counts == 0)
         output = member.output(run.data.take(rows))
         return rows, one_hot(top_class(output), run.n_outputs) if self.counts_votes else output
 

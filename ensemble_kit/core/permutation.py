@@ -56,13 +56,13 @@ class Permutable:
 def _rises(model: Any, data: Data, n_repeats: int, seed: int, index: int) -> np.ndarray | None:
     """(n_features,) the rise in one member's loss."""
     bag, member = model.bags_[index], model.committee_.members[index]
-    counts, features = bag.counts(), bag.features()
-    if counts is None or counts.all():
+    rows, features = bag.left_out(data), bag.features()
+    if rows is None:
         return None
-    held_out = data.take(np.flatnonzero(counts == 0))
+    held_out = data.take(rows)
     table, schema, weights = held_out.X, data.schema, held_out.weights
     if bag.weighted is not None:  # Heavy rows are left out less often, so they count for more when they are.
-        weights = weights / np.maximum(1 - bag.weighted.chance_drawn()[counts == 0], 1 / len(data))
+        weights = weights / np.maximum(1 - bag.weighted.chance_drawn()[rows], 1 / len(data))
     if isinstance(member, Tree):  # It reads numbers, so the table need not be encoded again for each feature.
         features, member = (
             np.unique(member.encoding.features[member.splits["column"]]),

@@ -190,6 +190,13 @@ class Bag:
             )
         return np.minimum(counts, 1) if self.bootstrap == "unique" else counts
 
+    def left_out(self, data: Data) -> np.ndarray | None:
+        """The rows of which no copy was drawn; None if there are none."""
+        counts = self.counts()
+        if counts is not None and data.copies is not None:
+            counts = np.bincount(data.copies, counts)[data.copies]
+        return None if counts is None or counts.all() else np.flatnonzero(counts == 0)
+
     def features(self) -> np.ndarray | None:
         if self.n_drawn_features == self.n_features:
             return None

@@ -21,6 +21,7 @@ class StartingPoint:
     model: AdaptedMember | None = None
     offset: int | None = None  #: the feature that is added to the score
     exposure: int | None = None  #: the feature whose logarithm is added
+    shift: float = 0.0  #: calibrates the finished model; members never learn from scores that include it
 
     @classmethod
     def fit(cls, loss: Any, data: Data, init: Any, offset: Any, exposure: Any, seed: int) -> "StartingPoint":
@@ -38,9 +39,7 @@ class StartingPoint:
                 "offset and exposure need one score for each row, so they cannot go with many classes."
             )
         if exposure is not None:
-            if not (
-                hasattr(loss, "inverse_link") and np.allclose(loss.inverse_link(np.log([2.0, 3.0])), [2, 3])
-            ):
+            if not has_log_link(loss):
                 raise ValueError(
                     'exposure needs a loss with a log link, such as loss="poisson". Or use offset.'
                 )
@@ -78,7 +77,7 @@ class StartingPoint:
     def scores(self, data: Data) -> np.ndarray:
         """(n, k)"""
         scores = np.empty((len(data), len(self.constant)))
-        scores[:] = self.constant
+        scores[:] = self.constant + self.shift
         if self.model is not None:
             predictions = self.model.output(data)[:, -len(self.constant) :]
             scores += self.loss.link(predictions) if hasattr(self.loss, "link") else predictions
@@ -93,6 +92,10 @@ class StartingPoint:
             with np.errstate(divide="ignore"):
                 scores[:, 0] += np.log(values) if is_exposure else values
         return scores
+
+
+def has_log_link(loss: Any) -> bool:
+    return hasattr(loss, "inverse_link") and np.allclose(loss.inverse_link(np.log([[2.0, 3.0]])), [2, 3])
 
 
 def _feature(data: Data, key: Any, setting: str) -> int | None:

@@ -117,7 +117,7 @@ class TreeSum:
         self._add_model(learner, _inside(member, part, place.select(columns, member.scale)), votes)
 
     def _add_start(self, start: StartingPoint, part: Part, place: _Place) -> None:
-        np.add.at(self.constant, place.outputs, start.constant * place.weights)
+        np.add.at(self.constant, place.outputs, (start.constant + start.shift) * place.weights)
         alone = StartingPoint(start.loss, np.zeros(1))
         for name in ("offset", "exposure"):
             if getattr(start, name) is not None:

@@ -19,21 +19,25 @@ FINAL_STRETCH = 1.4
 FINAL_MEMBERS = 1000
 LOWEST_RATE = 0.02
 
-LEAST_ROWS_TO_SPLIT = 50
+#: A shift is found on this many held-out rows, or on as many as this many splits give.
+CALIBRATION_ROWS, CALIBRATION_SPLITS = 2000, 7
+
+LEAST_ROWS_TO_SPLIT = 20
 UNVALIDATED_PATH = 10.0  #: for a table with fewer rows than that
 
 
-def for_given_rounds(data: Data) -> dict[str, Any]:
+def for_given_rounds(data: Data, loss: Any) -> dict[str, Any]:
     """The textbook algorithm, with the tree size that histogram boosters commonly use."""
     return {
         "learning_rate": 0.1,
         "subsample": 1.0,
         "max_depth": None,
         "max_leaf_nodes": 31,
-        "min_samples_leaf": int(np.clip(data.n_total // 50, 1, 20)),
+        "min_samples_leaf": max(int(np.clip(data.n_total // 50, 1, 20)), _min_leaf_rows(data, loss)),
         "max_features": None,
         "max_bins": 255,
         "l2_regularization": 0.0,
+        "score_shift": 0.0,
     }
 
 
@@ -41,14 +45,18 @@ def for_chosen_rounds(data: Data, loss: Any) -> dict[str, Any]:
     """Larger trees for more rows, held back by a penalty and by drawing features rather than by leaf size."""
     n_rows, n_features = data.n_total, len(data.schema)
     if n_rows < LEAST_ROWS_TO_SPLIT:
-        return for_given_rounds(data)
-    return for_given_rounds(data) | {
+        return for_given_rounds(data, loss)
+    return for_given_rounds(data, loss) | {
         "learning_rate": 0.05,
         "max_leaf_nodes": int(np.clip(0.3 * math.sqrt(n_rows), 4, 255)),
-        "min_samples_leaf": 1,
+        "min_samples_leaf": _min_leaf_rows(data, loss),
         "max_features": math.ceil(max(1.3 * math.sqrt(n_features), 0.2 * n_features)),
         "l2_regularization": 2.0 * _hessian_unit(data, loss),
     }
+
+
+def _min_leaf_rows(data: Data, loss: Any) -> int:
+    return max(1, min(getattr(loss, "min_leaf_rows", 1), data.n_total // 8))
 
 
 def _hessian_unit(data: Data, loss: Any) -> float:

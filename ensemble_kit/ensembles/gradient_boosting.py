@@ -3,6 +3,7 @@
 import copy
 from typing import Any, Self
 
+import attrs
 import numpy as np
 
 from ensemble_kit import losses
@@ -59,19 +60,26 @@ class GradientBoosting(Planned):
             if hasattr(self.loss_, "check_target"):
                 mean = data.total(data.y.sum()) / data.n_total  # Other machines' rows need not be all 0.
                 self.loss_.check_target(data.y if data.y.any() else np.append(data.y, mean))
+            init = self.settings_.get("init", self.init)
             self.init_ = StartingPoint.fit(
-                self.loss_, data, self.init, self.offset, self.exposure, self.seed_ % 2**32
+                self.loss_,
+                data,
+                init,
+                self.offset,
+                self.exposure,
+                self.seed_ % 2**32,
             )
         elif type(self.make_loss()) is not type(self.loss_):
             raise ValueError("warm_start cannot go on with another loss.")
+        self.init_ = attrs.evolve(self.init_, shift=0.0)
         descent = Descent(self.loss_, data, self.init_.scores(data))
         descent.step()
         run.scores, run.n_outputs = descent.scores, descent.scores.shape[1]
         features = np.delete(np.arange(len(data.schema)), self.init_.columns) if self.init_.columns else None
-        run.state = descent, features, self.watch(held_out, descent)
+        run.state = descent, features, self.watch(held_out, descent), run.state.get("ordinary", data)
 
     def fit_member(self, run: Run, turn: Turn, out: Any) -> Member:
-        descent, features, _ = run.state
+        descent, features, *_ = run.state
         n_rows, chosen = len(run.data), self.settings_
         counts = None
         if chosen["subsample"] < 1:
@@ -94,7 +102,7 @@ class GradientBoosting(Planned):
         return self.settings_["learning_rate"]
 
     def update(self, run: Run, output: np.ndarray, weight: float) -> None:
-        descent, _, validation = run.state
+        descent, _, validation, _ = run.state
         try:
             run.metrics["train_loss"] = loss = descent.step(output, weight)
         except ValueError:
@@ -113,6 +121,7 @@ class GradientBoosting(Planned):
         if validation and validation.patience:
             run.keep_first(validation.best_round)
         self.n_estimators_ = len(run.members)
+        self.calibrate(run, validation and validation.data, run.state[3])
 
     def aggregate(self, ballot: Ballot) -> np.ndarray:
         scores = ballot.sum()
