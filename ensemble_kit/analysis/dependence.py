@@ -1,21 +1,29 @@
 """Partial dependence (Friedman, 2001) on columns of any type."""
 
 import itertools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import is_classifier
 from sklearn.utils import Bunch
 
+from ensemble_kit.analysis.evaluation import tables
 from ensemble_kit.core.settings import integer
-from ensemble_kit.data.containers import take_columns, take_rows
+from ensemble_kit.data.containers import Table
 from ensemble_kit.data.dataset import Data
 from ensemble_kit.data.rearranging import with_column_from
 from ensemble_kit.data.validation import checked_weights
 
 
 def partial_dependence(
-    model: Any, X: Any, features: Any, *, grid_resolution: int = 100, sample_weight: Any = None
+    model: Any,
+    X: Table,
+    features: str | int | list[str | int],
+    *,
+    grid_resolution: int = 100,
+    sample_weight: ArrayLike | None = None,
 ) -> Bunch:
     """The mean prediction when every row of `X` is given the same value of a feature, for a grid of values.
 
@@ -35,24 +43,38 @@ def partial_dependence(
     positions = data.schema.locate(features, "features")
     if not positions or len(set(positions)) < len(positions):
         raise ValueError(f"features must name at least one column, and each once, not {features!r}.")
-    grids = [_grid_rows(data, position, grid_resolution) for position in positions]
+    grids = [grid_rows(data, position, grid_resolution) for position in positions]
     predict = model.predict_proba if is_classifier(model) else model.predict
-    averages = []
-    for rows in itertools.product(*grids):
-        table = data.X
-        for position, row in zip(positions, rows, strict=True):
-            table = with_column_from(table, position, np.full(len(data), row))
-        averages.append(np.average(predict(table).reshape(len(data), -1), axis=0, weights=weights))
-    average = np.transpose(averages).reshape(-1, *map(len, grids))
+    average = mean_predictions(predict, data.X, weights, positions, grids)
     return Bunch(
         average=average[1:] if is_classifier(model) and len(average) == 2 else average,
-        grid_values=[_values(data, position, rows) for position, rows in zip(positions, grids, strict=True)],
+        grid_values=[
+            tables.values_of(data.take(rows), position)
+            for position, rows in zip(positions, grids, strict=True)
+        ],
     )
 
 
-def _grid_rows(data: Data, position: int, size: int) -> np.ndarray:
+def mean_predictions(
+    predict: Callable[[Table], np.ndarray],
+    X: Table,
+    weights: np.ndarray,
+    positions: list[int],
+    grids: list[np.ndarray],
+) -> np.ndarray:
+    """(n_outputs, *grid sizes). A grid lists the rows of `X` that hold its values."""
+    averages = []
+    for rows in itertools.product(*grids):
+        table = X
+        for position, row in zip(positions, rows, strict=True):
+            table = with_column_from(table, position, np.full(len(weights), row))
+        averages.append(np.average(predict(table).reshape(len(weights), -1), axis=0, weights=weights))
+    return np.transpose(averages).reshape(-1, *map(len, grids))
+
+
+def grid_rows(data: Data, position: int, size: int) -> np.ndarray:
     """A row for each value of the grid, in the values' order."""
-    column, numbers = data.schema.columns[position], data.column(position)
+    column, numbers = data.schema.columns[position], tables.numbers_of(data, position)
     present = np.flatnonzero(~np.isnan(numbers))
     if not len(present):
         raise ValueError(f"Column {column.name!r} holds no value that the model knows.")
@@ -62,8 +84,3 @@ def _grid_rows(data: Data, position: int, size: int) -> np.ndarray:
     if column.kind == "category":
         return present[first[np.sort(np.argsort(-counts, kind="stable")[:size])]]
     return present[first[np.unique(np.searchsorted(counts.cumsum(), np.linspace(1, len(present), size)))]]
-
-
-def _values(data: Data, position: int, rows: np.ndarray) -> np.ndarray:
-    values = take_columns(take_rows(data.X, rows), [position])
-    return (values.toarray() if data.is_sparse else np.asarray(values))[:, 0]

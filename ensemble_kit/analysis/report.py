@@ -7,14 +7,14 @@ from xml.etree.ElementTree import Element
 
 import attrs
 
-from ensemble_kit.analysis.contest import verdict
-from ensemble_kit.analysis.contest.fitting import describe_error
-from ensemble_kit.analysis.contest.score_plot import score_panel
-from ensemble_kit.analysis.contest.significance import CONFIDENCE
-from ensemble_kit.analysis.contest.standings import Standings
+from ensemble_kit.analysis.diagnostics.study import NotApplicable, Study
 from ensemble_kit.analysis.display import markup, text
 from ensemble_kit.analysis.display.markup import element
-from ensemble_kit.analysis.study import NotApplicable, Study
+from ensemble_kit.analysis.evaluation import summary
+from ensemble_kit.analysis.evaluation.fitting import describe_error
+from ensemble_kit.analysis.evaluation.results import Results
+from ensemble_kit.analysis.evaluation.score_plot import score_panel
+from ensemble_kit.analysis.evaluation.significance import CONFIDENCE
 
 CONTENT_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 # A figure wider than this cannot share a line with its text, or shrink to fit a phone.
@@ -27,12 +27,12 @@ Analysis = Callable[[], Study]
 class Contents:
     """The analyses of each part of the page, not yet run."""
 
-    suspects: Analysis
+    leakage: Analysis
     findings: list[Analysis]
-    causes: list[Analysis]
+    differences: list[Analysis]
 
 
-def page(standings: Standings, contents: Contents, command: str) -> str:
+def page(results: Results, contents: Contents, command: str) -> str:
     omitted: list[str] = []
 
     def run(analyses: list[Analysis]) -> list[Study]:
@@ -43,39 +43,41 @@ def page(standings: Standings, contents: Contents, command: str) -> str:
                 studies.append(analysis())
             except NotApplicable as reason:
                 omitted.append(f"{name}: {reason}")
-            except (
-                Exception
-            ) as error:  # Analyses call the user's models, and one failure must not cost the page.
+            except Exception as error:  # One failure of a user's model must not cost the page.
                 omitted.append(f"{name} failed: {describe_error(error)}")
         return studies
 
-    suspects, findings, causes = run([contents.suspects]), run(contents.findings), run(contents.causes)
-    alarms = [each for each in suspects if each.table]
-    findings = [*alarms, *findings] if alarms else [*findings, *suspects]
+    leakage, findings, differences = (
+        run([contents.leakage]),
+        run(contents.findings),
+        run(contents.differences),
+    )
+    alarms = [each for each in leakage if each.table]
+    findings = [*alarms, *findings] if alarms else [*findings, *leakage]
     parts = {
-        "found": (f"What {standings.best} found", [_article(each) for each in findings]),
-        "reproduce": ("Run it again", _reproduction(standings, command)),
-        "why": ("Why the scores differ", [_article(each) for each in causes]),
+        "found": (f"What {results.best} found", [_article(each) for each in findings]),
+        "reproduce": ("Run it again", _reproduction(results, command)),
+        "why": ("Why the scores differ", [_article(each) for each in differences]),
         "omitted": ("Not in this report", [element("p", reason, class_="method") for reason in omitted]),
     }
     parts = {anchor: part for anchor, part in parts.items() if part[1]}
     header = element(
         "header",
         element("p", "Model comparison", class_="kicker"),
-        element("h1", verdict.headline(standings)),
-        element("p", " ".join(filter(None, [verdict.setting(standings), verdict.advice(standings)]))),
+        element("h1", summary.headline(results)),
+        element("p", " ".join(filter(None, [summary.setting(results), summary.advice(results)]))),
         *(
             element("p", note, class_="alarm")
-            for note in [*(a.finding for a in alarms), *verdict.notes(standings)]
+            for note in [*(a.finding for a in alarms), *summary.notes(results)]
         ),
         element("nav", *(element("a", title, href=f"#{anchor}") for anchor, (title, _) in parts.items())),
     )
     sections = [element("section", element("h2", title), *body, id=a) for a, (title, body) in parts.items()]
-    body = element("body", element("main", header, _scores(standings), *sections))
-    return "<!DOCTYPE html>\n" + markup.serialise(element("html", _head(standings), body, lang="en"))
+    body = element("body", element("main", header, _scores(results), *sections))
+    return "<!DOCTYPE html>\n" + markup.serialise(element("html", _head(results), body, lang="en"))
 
 
-def _head(standings: Standings) -> Element:
+def _head(results: Results) -> Element:
     style = Element("style")
     style.text = resources.files(__package__).joinpath("report.css").read_text(encoding="utf-8")
     return element(
@@ -83,39 +85,37 @@ def _head(standings: Standings) -> Element:
         element("meta", charset="utf-8"),
         element("meta", content=CONTENT_POLICY, **{"http-equiv": "Content-Security-Policy"}),
         element("meta", name="viewport", content="width=device-width, initial-scale=1"),
-        element("title", f"Model comparison: {text.listing(standings.ranking, at_most=3)}"),
+        element("title", f"Model comparison: {text.listing(results.ranking, at_most=3)}"),
         style,
     )
 
 
-def _scores(standings: Standings) -> Element:
-    metric = standings.metric.name
+def _scores(results: Results) -> Element:
+    metric = results.metric.name
     rows = []
-    for name in [*standings.ranking[1:], standings.baseline]:
-        lead = standings.lead_over(name)
+    for name in [*results.ranking[1:], results.baseline]:
+        lead = results.lead_over(name)
         if lead.p_value >= 0:
             clear = "yes" if lead.is_significant else "no"
-            rows.append(
-                [name, verdict.with_margin(standings, lead, metric), text.p_value(lead.p_value), clear]
-            )
+            rows.append([name, summary.with_margin(results, lead, metric), text.p_value(lead.p_value), clear])
     test = (
         "allows for the overlap between folds"
-        if len(standings.problem.folds) > 1
+        if len(results.problem.folds) > 1
         else "resamples the test rows"
     )
     leads = element(
         "div",
-        element("h3", f"The lead of {standings.best}"),
+        element("h3", f"The lead of {results.best}"),
         markup.table(text.Table(["over", metric, "paired test", "clear"], rows)),
         element(
             "p", f"A lead is clear if p < {1 - CONFIDENCE:.2f} in a t-test that {test}.", class_="method"
         ),
     )
-    figure = element("figure", markup.image(score_panel(standings, None), f"The {metric} of each model."))
+    figure = element("figure", markup.image(score_panel(results, None), f"The {metric} of each model."))
     return element(
         "section",
-        markup.table(verdict.score_table(standings)),
-        element("p", verdict.legend(standings), class_="method"),
+        markup.table(summary.score_table(results)),
+        element("p", summary.legend(results), class_="method"),
         element("article", leads if rows else None, figure, class_="pair"),
         id="scores",
     )
@@ -138,11 +138,11 @@ def _article(study: Study) -> Element:
     )
 
 
-def _reproduction(standings: Standings, command: str) -> list[Element]:
+def _reproduction(results: Results, command: str) -> list[Element]:
     code = Element("code")
     code.text = "\n".join(map(text.printable, command.split("\n")))
     settings = text.Table(
-        ["model", "settings"], [list(pair) for pair in verdict.settings(standings).items()], 2
+        ["model", "settings"], [list(pair) for pair in summary.settings(results).items()], 2
     )
     return [element("pre", code), element("div", markup.table(settings), class_="settings")]
 
@@ -153,11 +153,11 @@ def python_call(arguments: dict[str, Any]) -> str:
     def source(name: str, value: Any) -> str:
         if name == "models":
             entries = "".join(
-                f"        {key!r}: {verdict.source_of(model)},\n" for key, model in value.items()
+                f"        {key!r}: {summary.source_of(model)},\n" for key, model in value.items()
             )
             return f"{{\n{entries}    }}"
         if name == "estimator" or hasattr(value, "get_n_splits"):
-            return verdict.source_of(value)
+            return summary.source_of(value)
         if name == "test":
             return f"({', '.join(['X_test', 'y_test', 'sample_weight_test'][: len(value)])})"
         names_only = (

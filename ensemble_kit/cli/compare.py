@@ -6,9 +6,13 @@ import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from ensemble_kit.analysis.display.text import count
+from ensemble_kit.analysis.evaluation.models import default_models
 from ensemble_kit.cli.flags import FILE_HELP, add_reading_flags, add_training_flags
 from ensemble_kit.cli.output import check_outputs, note_lines, say
+from ensemble_kit.cli.settings import add_set_flag, configured
 from ensemble_kit.cli.training import TrainingFile
 from ensemble_kit.io.tables.training import Table
 from ensemble_kit.io.tables.writing import open_csv
@@ -26,6 +30,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     flag("--report", type=Path, metavar="OUT.html", help="write a page that explains the result")
     flag("--predictions", type=Path, metavar="OUT.csv", help="write each model's out-of-fold predictions")
     flag("--json", action="store_true", help="print only JSON")
+    add_set_flag(parser)
     add_training_flags(parser, "scoring")
     add_reading_flags(parser)
 
@@ -38,6 +43,7 @@ def run(arguments: argparse.Namespace) -> None:
     check_outputs([predictions, report], inputs=[file, test])
     training = _example(arguments) if file is None else TrainingFile.read(file, arguments)
     table = training.table
+    models = configured(default_models(training.task), arguments, training.task) if arguments.set else None
     test_table = None if test is None else training.read_test(test)
 
     notes = note_lines(table.notes, only_warnings=as_json)
@@ -49,16 +55,20 @@ def run(arguments: argparse.Namespace) -> None:
     comparison = compare(
         table.X,
         training.y,
+        models,
         cv=arguments.folds,
         scoring=arguments.metrics or None,
         groups=table.groups,
+        time=training.time,
         sample_weight=table.weights,
         task=training.task,
         random_state=arguments.seed,
-        test=None if test_table is None else (test_table.X, test_table.y, test_table.weights),
+        test=None if test_table is None else (test_table.X, np.asarray(test_table.y), test_table.weights),
     )
     if not as_json:
         print(comparison, flush=True)
+    else:
+        say(*(f"Warning: {each}" for each in comparison.to_dict()["warnings"]), to_stderr=True)
     if predictions is not None:
         _write_predictions(predictions, comparison, test_table or table)
     if report is not None:

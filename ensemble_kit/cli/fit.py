@@ -1,22 +1,18 @@
 """`ensemble-kit fit`."""
 
 import argparse
-import ast
-import difflib
 from pathlib import Path
 
-from ensemble_kit import Ensemble, ensembles, learners
-from ensemble_kit.analysis.contest.lineup import default_models
-from ensemble_kit.analysis.contest.problem import CLASSIFICATION
+from ensemble_kit import ensembles
+from ensemble_kit.analysis.evaluation.models import default_models
+from ensemble_kit.analysis.evaluation.problem import CLASSIFICATION, read_problem
 from ensemble_kit.cli.flags import FILE_HELP, add_reading_flags, add_training_flags
 from ensemble_kit.cli.output import check_outputs, note_lines, say
+from ensemble_kit.cli.settings import Model, add_set_flag, configured
 from ensemble_kit.cli.training import TrainingFile
 
 SUMMARY = "train a model on every row of a file, and save it"
 MODELS = ("gradient_boosting", "random_forest", "extra_trees", "adaboost", "bagging", "tree", "best")
-_CONSTANTS = {"true": True, "false": False, "none": None, "inf": float("inf")}
-
-Model = Ensemble | learners.DecisionTreeClassifier | learners.DecisionTreeRegressor
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -25,8 +21,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     flag("-o", "--output", type=Path, required=True, metavar="MODEL", help="where to save the model")
     names = f"{MODELS[0]} (default), {', '.join(MODELS[1:-1])}, or best: the winner of a comparison"
     flag("--model", type=_model_name, choices=MODELS, default=MODELS[0], metavar="NAME", help=names)
-    setting = "a setting of the model, such as n_estimators=300; may be repeated"
-    flag("--set", type=_setting, action="append", default=[], metavar="NAME=VALUE", help=setting)
+    add_set_flag(parser)
     add_training_flags(parser, "scoring, for --model best")
     add_reading_flags(parser)
 
@@ -39,8 +34,7 @@ def run(arguments: argparse.Namespace) -> None:
     check_outputs([output], inputs=[arguments.file])
     training = TrainingFile.read(arguments.file, arguments)
     table = training.table
-    values = {"random_state": seed} | {setting: _as_value(text) for setting, text in arguments.set}
-    models = _configured(_models(name, training.task), values, training.task)
+    models = configured(_models(name, training.task), arguments, training.task)
     say(*training.description(), *note_lines(table.notes), "")
 
     if name == "best":
@@ -51,15 +45,31 @@ def run(arguments: argparse.Namespace) -> None:
             cv=arguments.folds,
             scoring=arguments.metrics or None,
             groups=table.groups,
+            time=training.time,
             sample_weight=table.weights,
             task=training.task,
             random_state=seed,
         )
         print(comparison, end="\n\n", flush=True)
         name = comparison.best
+    else:
+        say(*(f"Warning: {each}" for each in _leakage_warnings(training, seed)))
     model = models[name].fit(table.X, training.y, sample_weight=table.weights)
     save(model, output)
     say(f"Fitted {name} on all {len(training.y):,} rows: {' '.join(repr(model).split())}", f"Wrote {output}.")
+
+
+def _leakage_warnings(training: TrainingFile, seed: int) -> list[str]:
+    from ensemble_kit.analysis.diagnostics.leakage import find_leakage
+
+    table = training.table
+    try:
+        problem = read_problem(
+            table.X, training.y, training.task, seed, sample_weight=table.weights, cv=2, groups=table.groups
+        )
+    except ValueError:  # Rows that cannot be cross-validated may still be fitted. If not, the fit says why.
+        return []
+    return find_leakage(problem).warnings
 
 
 def _models(name: str, task: str) -> dict[str, Model]:
@@ -70,39 +80,6 @@ def _models(name: str, task: str) -> dict[str, Model]:
     return models if name == "best" else {name: models[name]}
 
 
-def _configured(models: dict[str, Model], values: dict[str, object], task: str) -> dict[str, Model]:
-    """Gives each setting to every model that has it."""
-    known: set[str] = set()
-    for name, model in models.items():
-        if "estimator" in model.get_params() and any(key.startswith("estimator__") for key in values):
-            classifies = task == CLASSIFICATION and name != "gradient_boosting"
-            tree = learners.DecisionTreeClassifier() if classifies else learners.DecisionTreeRegressor()
-            model.set_params(estimator=tree)
-        own = model.get_params().keys() - {"estimator", "callback"}  # Those two take Python objects.
-        model.set_params(**{key: value for key, value in values.items() if key in own})
-        known |= own
-    for key in sorted(values.keys() - known):
-        close = difflib.get_close_matches(key, known, n=1)
-        hint = f"Did you mean {close[0]}?" if close else f"The settings are {', '.join(sorted(known))}."
-        raise ValueError(f"There is no setting {key!r} for {' or '.join(models)}. {hint}")
-    return models
-
-
-def _as_value(text: str) -> object:
-    """A number, list or dict as Python writes it. Anything else is a word."""
-    try:
-        return ast.literal_eval(text)
-    except (ValueError, SyntaxError):
-        return _CONSTANTS.get(text.lower(), text)
-
-
 def _model_name(text: str) -> str:
     name = text.lower().replace("-", "_").replace(" ", "_")
     return {"forest": "random_forest", "boosting": "gradient_boosting"}.get(name, name)
-
-
-def _setting(text: str) -> tuple[str, str]:
-    name, equals, value = text.partition("=")
-    if not equals:
-        raise argparse.ArgumentTypeError(f"{text!r} is not NAME=VALUE")
-    return name.strip(), value.strip()

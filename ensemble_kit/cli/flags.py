@@ -16,6 +16,7 @@ def add_training_flags(parser: argparse.ArgumentParser, scoring_title: str) -> N
     flag("--category", action="append", default=[], metavar="COL", help="read these as categories: A,B")
     flag("--weight", metavar="COL", help="row weights, for fitting and for scoring")
     flag("--group", metavar="COL", help="keep rows with the same value in one fold")
+    flag("--time", metavar="COL", help="dates or numbers: test each fold on later rows than it trains on")
 
     flag = parser.add_argument_group(scoring_title).add_argument
     metrics = "accuracy, roc_auc, log_loss, rmse, mae, r2 or any scikit-learn scorer: A,B. The first ranks"

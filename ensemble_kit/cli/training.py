@@ -6,12 +6,15 @@ from pathlib import Path
 import attrs
 import pandas as pd
 
-from ensemble_kit.analysis.contest.problem import CLASSIFICATION, infer_task
 from ensemble_kit.analysis.display.text import count, listing
+from ensemble_kit.analysis.evaluation.problem import CLASSIFICATION, infer_task
 from ensemble_kit.cli.flags import reading_options
 from ensemble_kit.io.tables.matching import read_test_table
 from ensemble_kit.io.tables.records import ReadingOptions
 from ensemble_kit.io.tables.training import Roles, Table, read_training_table
+from ensemble_kit.io.tables.words import find_column
+
+MAX_NAMES = 16  # Of each kind of column, so that a wide table does not push the result off the screen.
 
 
 @attrs.frozen
@@ -22,6 +25,7 @@ class TrainingFile:
     task: str
     target_was_named: bool
     options: ReadingOptions
+    time: pd.Series | None
 
     @classmethod
     def read(cls, file: Path, arguments: argparse.Namespace, source: str = "") -> "TrainingFile":
@@ -33,7 +37,12 @@ class TrainingFile:
         table = read_training_table(file, roles, options)
         assert table.y is not None
         task = arguments.task or infer_task(table.y)
-        return cls(source or str(file), table, table.y, task, roles.target is not None, options)
+        time = None
+        if arguments.time is not None:
+            time = table.X[
+                find_column(arguments.time, list(table.X.columns), "among the features, for the time")
+            ]
+        return cls(source or str(file), table, table.y, task, roles.target is not None, options, time)
 
     def read_test(self, file: Path) -> Table:
         """Reads another file with the same columns, as this one was read."""
@@ -55,12 +64,12 @@ class TrainingFile:
         target = f"Target: {self.y.name}"
         if not self.target_was_named:
             target = f"TARGET: {self.y.name}  <-- the last column, as none was named. Choose with --target."
-        roles = {"Weights": table.weights, "Groups": table.groups}
+        roles = {"Weights": table.weights, "Groups": table.groups, "Time": self.time}
         return [
             f"Read {count(len(self.y), 'row')} and {count(table.X.shape[1], 'feature')} from {self.source}.",
             target,
             f"Task: {self.task}, {self._target_values()}",
-            *(f"{kind} ({len(some):,}): {listing(some, 100)}" for kind, some in names.items() if some),
+            *(f"{kind} ({len(some):,}): {listing(some, MAX_NAMES)}" for kind, some in names.items() if some),
             *(f"{role}: {column.name}" for role, column in roles.items() if column is not None),
         ]
 

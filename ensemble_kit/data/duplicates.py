@@ -21,6 +21,8 @@ _LEAST_GROUPS = 30
 
 def find_copies(data: "Data") -> np.ndarray | None:
     """(n,) each row's group of copies, numbered in order of first row; None if no row has a copy."""
+    if any(column.kind == "other" for column in data.schema.columns):
+        return None  # Only a plugged-in learner can read such a column, so rows cannot be compared.
     hashes = row_hashes(data, unless_distinct=True)
     if hashes is None:
         return None

@@ -80,3 +80,30 @@ def test_names_and_labels_stay_text_in_the_terminal_the_report_and_the_csv(run, 
     assert "<script>x" not in page
     assert "ensemble-kit compare odd.csv --folds 2" in page
     assert set(pd.read_csv("out.csv")["'=A1"]) == {"'@yes", "no"}
+
+
+@pytest.mark.parametrize(
+    "command", ["compare orders.csv --set n_estimators=2", "fit orders.csv -o m --model tree"]
+)
+def test_ids_leaks_and_time_order_are_named(run, command):
+    late = np.random.default_rng(0).choice(["yes", "no"], 80)
+    columns = {"order": [f"A-{row}" for row in range(80)], "sent": pd.date_range("2020-01-01", periods=80)}
+    pd.DataFrame(columns | {"refund": 5 * (late == "yes"), "late": late}).to_csv("orders.csv", index=False)
+    out = " ".join(run(command).out.split())
+    for words in '"order" looks like an identifier', 'exactly from "refund"', 'time order by "sent"':
+        assert words in out
+
+
+def test_set_and_time_give_what_python_gives(run):
+    result = json.loads(run("compare houses.csv --json --drop ID --time SIZE --set max_depth=1").out)
+    models = {"tree": ek.DecisionTreeClassifier(max_depth=1)}
+    expected = ek.compare(FEATURES, TABLE["Sold"], models, time=FEATURES["size"])
+    assert result["models"]["tree"] == means(expected)["tree"]
+
+
+def test_a_wide_table_gets_a_short_summary(run):
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(40, 300))).add_prefix("gene_")
+    table.to_csv("wide.csv", index=False)
+    out = run("compare wide.csv --set n_estimators=2").out
+    assert out.count("gene_") < 20
+    assert "284 more" in out

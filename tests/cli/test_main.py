@@ -18,7 +18,7 @@ from tests.cli.houses import TABLE
         ("compare houses.csv --target sold --drop sold", 1, "is the target"),
         ("compare houses.csv --metric acuracy", 1, "accuracy"),
         ("compare houses.csv --weight size", 1, "negative"),
-        ("compare houses.csv --task regression", 1, "needs numbers"),
+        ("compare houses.csv --task regression", 1, "needs a numeric target"),
         ("compare houses.csv --encoding klingon", 1, "klingon"),
         ("compare houses.csv --predictions houses.csv", 1, "would replace"),
         ("compare houses.csv --report absent/report.html", 1, "no folder"),

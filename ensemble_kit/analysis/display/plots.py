@@ -12,10 +12,12 @@ from ensemble_kit.analysis.display.text import printable
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.legend import Legend
 else:
-    Axes = Any  # matplotlib takes half a second to import, and a printed comparison does not need it.
+    # matplotlib takes half a second to import, and a printed comparison does not need it.
+    Axes = Legend = Any
 
-# Mostly Okabe and Ito's colours, which colour-blind readers can tell apart. In the default line-up, the
+# Mostly Okabe and Ito's colours, which colour-blind readers can tell apart. Of the default models, the
 # bagged models get the blues and the boosted ones the oranges.
 MODEL_COLORS = ("#8c6bb1", "#56b4e9", "#0060a0", "#e69f00", "#cc4c02", "#009e73", "#cc79a7", "#7f7f2a")
 CLASS_COLORS = (
@@ -45,7 +47,7 @@ def colors_of(names: Iterable[Any], palette: tuple[str, ...] = MODEL_COLORS) -> 
     return dict(zip(names, itertools.cycle(palette)))
 
 
-def label(value: Any, max_length: int = 28) -> str:
+def label(value: object, max_length: int = 28) -> str:
     """matplotlib would read what lies between two dollar signs as mathematics."""
     return printable(value, max_length).replace("$", r"\$")
 
@@ -61,7 +63,7 @@ def style(ax: Axes, x_label: str, y_label: str = "", grid: Any = "both") -> None
         ax.grid(axis=grid, color=FAINT, linewidth=0.7)
 
 
-def name_rows(ax: Axes, names: Iterable[Any]) -> None:
+def name_rows(ax: Axes, names: Iterable[object]) -> None:
     """Labels the positions 0, 1, ... from the top down."""
     labels = [label(name, 22) for name in names]
     ax.set_yticks(range(len(labels)), labels)
@@ -78,13 +80,13 @@ def in_percent(*axes: Any) -> None:
         axis.set_major_formatter(lambda share, _: f"{round(100 * share, 6):g}%")
 
 
-def legend(ax: Axes, entries: dict[Any, Any], characters: int = 58) -> None:
+def legend(ax: Axes, entries: dict[Any, Any], characters: int = 58) -> Legend:
     """Below the axes, where it hides nothing, in as many columns as fit in a line of `characters`."""
     labels = [label(name, 24) for name in entries]
     # Before 3.10, matplotlib drops a label that starts with an underscore.
     labels = [f" {each}" if each.startswith("_") else each for each in labels]
     n_columns = max(1, characters // (max(map(len, labels), default=0) + 2))
-    ax.legend(
+    return ax.legend(
         list(entries.values()),
         labels,
         loc="upper center",

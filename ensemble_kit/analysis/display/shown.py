@@ -1,7 +1,8 @@
 """One way for a result to show itself as text, in a terminal and in a notebook."""
 
 from collections.abc import Iterator
-from typing import Any
+
+from rich.console import Console, ConsoleOptions, RenderableType
 
 from ensemble_kit.analysis.display import markup, terminal
 
@@ -17,7 +18,7 @@ class Shown:
     def __repr__(self) -> str:
         return terminal.as_text(self._blocks())
 
-    def __rich_console__(self, console: Any, options: Any) -> Iterator[Any]:
+    def __rich_console__(self, console: Console, options: ConsoleOptions) -> Iterator[RenderableType]:
         yield terminal.renderable(self._blocks(), options.max_width)
 
     def _repr_html_(self) -> str:

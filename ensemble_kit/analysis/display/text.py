@@ -3,7 +3,6 @@
 import math
 import re
 from collections.abc import Iterable
-from typing import Any
 
 import attrs
 import numpy as np
@@ -25,7 +24,7 @@ class Table:
     second_part: int | None = None  # The column at which to divide a table that is too wide.
 
 
-def printable(value: Any, max_length: int | None = None) -> str:
+def printable(value: object, max_length: int | None = None) -> str:
     text = UNPRINTABLE.sub(lambda match: ascii(match.group())[1:-1], str(value))
     if max_length is None or len(text) <= max_length:
         return text
@@ -47,7 +46,7 @@ def number(value: float, like: float | None = None) -> str:
     return f"{value:z,.{max(0, 3 - magnitude if magnitude >= 0 else 2 - magnitude)}f}"
 
 
-def cell(value: Any) -> str:
+def cell(value: object) -> str:
     """One value from the user's table."""
     if pd.isna(value):
         return "missing"
@@ -81,12 +80,12 @@ def count(n: int, noun: str, plural: str | None = None) -> str:
     return f"{n:,} {noun if n == 1 else plural or noun + 's'}"
 
 
-def quoted(name: Any) -> str:
+def quoted(name: object) -> str:
     """A column or a class within a sentence, where it could be taken for an ordinary word."""
     return f'"{printable(name, 60)}"'
 
 
-def listing(items: Iterable[Any], at_most: int = 6) -> str:
+def listing(items: Iterable[object], at_most: int = 6) -> str:
     words = [str(item) for item in items]
     if len(words) > at_most:
         words = [*words[: at_most - 1], f"{len(words) - at_most + 1:,} more"]

@@ -1,1 +1,0 @@
-"""Why the scores differ: one experiment a module."""

@@ -1,0 +1,1 @@
+"""The analyses of a comparison, one in each module. `methods.py` offers them on `Comparison`."""
