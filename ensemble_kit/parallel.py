@@ -13,6 +13,8 @@ from typing import Any, NamedTuple, TypeVar
 import joblib
 import threadpoolctl
 
+from ensemble_kit.machine.compiling import HAS_CLOSURES
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
@@ -136,7 +138,7 @@ def stand_by(threads: Standby) -> None:
 
 
 def standby() -> Standby | None:
-    return _local.pool and _local.pool.standby
+    return _local.pool.standby if _local.pool and HAS_CLOSURES else None
 
 
 def each(function: Callable[[Item], Result], items: Sequence[Item], *, heavy: bool = True) -> list[Result]:

@@ -1,6 +1,5 @@
 """The decorators that turn Python functions into machine code, once for each machine."""
 
-import contextlib
 import functools
 import hashlib
 import logging
@@ -12,83 +11,78 @@ from typing import Any
 import numba
 from numba.core import event
 
-from ensemble_kit.machine.linking import KernelCache, KernelCompiler, PartCompiler
+#: The versions of numba with which the tests have passed on `numba_internals`.
+KNOWN_VERSIONS = ("0.68.",)
+USES_INTERNALS = numba.__version__.startswith(KNOWN_VERSIONS)
+#: Whether the callbacks of `instructions.closure_of` work. If not, no kernel may hand one to another thread.
+HAS_CLOSURES = USES_INTERNALS
+
+if USES_INTERNALS:
+    from ensemble_kit.machine import numba_internals as backend
+else:
+    from ensemble_kit.machine import plain_numba as backend  # type: ignore[no-redef]
+
+Function = Callable[..., Any]
 
 _PACKAGE = Path(__file__).parents[1]
 CHECKS_BOUNDS = bool(vars(numba.config)["BOUNDSCHECK"])
-
-# Kernels allocate nothing: callers pass the buffers. That lets us turn off reference counting (`_nrt`),
-# whose atomic updates would otherwise cost more than a small tree node does.
-_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
-_INNER_OPTIONS = {**_OPTIONS, "no_cpython_wrapper": True, "pipeline_class": PartCompiler}
-_entry_points: dict[Any, Any] = {}
+_OPTIONS = {"nogil": True, "error_model": "numpy"}
 
 
-def kernel(function: Callable[..., Any], **options: Any) -> Any:
+def kernel(function: Function, **options: object) -> Any:
     """Compile a function that Python calls. It releases the GIL and is cached on disk where possible."""
     # numba names the cache file after the function and notices changes to that one file only.
     function.__qualname__ += "_" + _fingerprint(function.__module__)
-    compiled = numba.njit(**_OPTIONS | options, pipeline_class=KernelCompiler)(function)
-    with contextlib.suppress(RuntimeError):  # No folder is writable: compile in each process.
-        compiled._cache = KernelCache(function)
-    return compiled
+    return backend.compile_kernel(function, _OPTIONS | options)
 
 
-def summing_kernel(function: Callable[..., Any]) -> Any:
+def summing_kernel(function: Function) -> Any:
     """A `kernel` that may add floats in another order, to use vector instructions; always the same order."""
     return kernel(function, fastmath={"reassoc"})
 
 
-def brief_kernel(function: Callable[..., Any]) -> Any:
+def brief_kernel(function: Function) -> Any:
     """A `kernel` that keeps the GIL: getting it back from another thread would take longer than the work."""
     return kernel(function, nogil=False)
 
 
-def compiled_for(case: Hashable, compiled: Any, *arguments: Any) -> Any:
-    """A kernel's machine code for these arguments, to call with no look at their types.
+def repeated(compiled: Function) -> Function:
+    """A kernel, for one thread to call many times with mostly the same objects, which it keeps alive.
 
-    That look costs as much as a small tree. The types must be the same whenever `case` is.
+    Checking the types of some fifty arrays in each call would add a twentieth to the time of a small tree.
     """
-    if (compiled, case) not in _entry_points:
-        _entry_points[compiled, case] = compiled.compile(tuple(map(numba.typeof, arguments)))
-    return _entry_points[compiled, case]
+    return backend.repeated(compiled)
 
 
-def call_compiled(compiled: Any, *arguments: Any) -> Any:
-    """Call a kernel whose arguments always have the same types, through `compiled_for`."""
-    return compiled_for(None, compiled, *arguments)(*arguments)
+def compiled_for(case: Hashable, compiled: Function, *arguments: object) -> Function:
+    return compiled
 
 
-def inner(function: Callable[..., Any], fastmath: Any = False) -> Any:
-    """Compile a function that only kernels call. Calling it from Python crashes: wrap it in a kernel.
+def call_compiled(compiled: Function, *arguments: object) -> Any:
+    return compiled(*arguments)
 
-    It stays apart from its callers, so a hot loop in it has all the registers.
+
+def inner(function: Function, fastmath: set[str] | bool = False) -> Any:
+    """Compile a function that only kernels call. To call it from Python, wrap it in a kernel.
+
+    It is not inlined, so a hot loop in it has all the registers.
     """
-    return _compiled_once(numba.njit(**_INNER_OPTIONS, forceinline=False, fastmath=fastmath)(function))
+    return backend.compile_inner(function, _OPTIONS | {"forceinline": False, "fastmath": fastmath})
 
 
-def summing_inner(function: Callable[..., Any]) -> Any:
-    """Is to `inner` as `summing_kernel` is to `kernel`."""
+def summing_inner(function: Function) -> Any:
+    """An `inner` function that may add floats in another order, as a `summing_kernel` does."""
     return inner(function, {"reassoc"})
 
 
-def inline(function: Callable[..., Any]) -> Any:
+def inline(function: Function) -> Any:
     """Like `inner`, for a function that is small or hot enough to be copied into its callers."""
-    return _compiled_once(numba.njit(**_INNER_OPTIONS, forceinline=True, fastmath=False)(function))
+    return backend.compile_inner(function, _OPTIONS | {"forceinline": True, "fastmath": False})
 
 
-def view(function: Callable[..., Any]) -> Any:
+def view(function: Function) -> Any:
     """Like `inline`, for a function that returns part of an array, which a real call could not."""
-    return numba.njit(**_INNER_OPTIONS, inline="always")(function)
-
-
-def _compiled_once(dispatcher: Any) -> Any:
-    """numba would compile the function again for each constant, such as 0 or -1, that it is called with."""
-    template_for = dispatcher.get_call_template
-    dispatcher.get_call_template = lambda args, kws: template_for(
-        tuple(map(numba.types.unliteral, args)), kws
-    )
-    return dispatcher
+    return backend.compile_inner(function, _OPTIONS | {"inline": "always"})
 
 
 @functools.cache
@@ -97,24 +91,25 @@ def _fingerprint(module: str) -> str:
     path = _PACKAGE.parent.joinpath(*module.split(".")).with_suffix(".py")
     source = path.read_text(encoding="utf-8") if path.exists() else ""
     imported = re.findall(r"^from (ensemble_kit\.[\w.]+) import", source, flags=re.MULTILINE)
+    imported += [backend.__name__] if module == __name__ else []
     parts = [source, str(CHECKS_BOUNDS), *map(_fingerprint, imported)]
     return hashlib.sha256("".join(parts).encode()).hexdigest()[:12]
 
 
-class _Announcer(event.Listener):
+class _CompileNotice(event.Listener):
     """Explains the pause, once in a process, when a kernel is not in the cache."""
 
     announced = False
 
-    def on_start(self, event: Any) -> None:
+    def on_start(self, event: event.Event) -> None:
         if not self.announced and event.data["dispatcher"].py_func.__module__.startswith("ensemble_kit."):
             self.announced = True
             logging.getLogger("ensemble_kit").warning(
                 "ensemble_kit: compiling for this machine. It takes some seconds, and only the first time."
             )
 
-    def on_end(self, event: Any) -> None:
+    def on_end(self, event: event.Event) -> None:
         pass
 
 
-event.register("numba:compile", _Announcer())
+event.register("numba:compile", _CompileNotice())

@@ -4,7 +4,8 @@ They are accurate to a few units in the last place, and give the same bits where
 """
 
 import math
-from typing import Any
+
+import numpy as np
 
 from ensemble_kit.machine.compiling import inline, summing_kernel
 from ensemble_kit.machine.instructions import multiply_add, reinterpret
@@ -56,7 +57,7 @@ def nearest_integer(x: float) -> int:
 
 
 @summing_kernel
-def weighted_sum(values: Any, weights: Any) -> float:
+def weighted_sum(values: np.ndarray, weights: np.ndarray) -> float:
     """`values @ weights`. BLAS would start threads of its own, and its result depends on how many."""
     total = 0.0
     for i in range(len(values)):

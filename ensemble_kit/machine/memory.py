@@ -1,14 +1,14 @@
-"""Arrays as kernels want them."""
+"""Arrays with the alignment and layout that kernels need."""
 
 import math
-from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 _CACHE_LINE = 64
 
 
-def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
+def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     """Zeros that start on a cache line, so that a vector or a short row does not straddle two.
 
     They share no line with other arrays, which other threads may be writing.
@@ -19,7 +19,7 @@ def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> np.ndarray:
     return memory[start : start + size].view(dtype).reshape(shape)
 
 
-def plain(array: np.ndarray, dtype: Any) -> np.ndarray:
+def plain(array: np.ndarray, dtype: DTypeLike) -> np.ndarray:
     """Contiguous and writable: any other kind of array would be compiled for afresh."""
     array = np.ascontiguousarray(array, dtype=dtype)
     return array if array.flags.writeable else array.copy()

@@ -6,8 +6,6 @@ for a task that someone has claimed: a helper whose core is busy elsewhere holds
 A *board* is an int64 array with one cache line for the ticket and the job, and one for each task.
 """
 
-from typing import Any
-
 import numpy as np
 
 from ensemble_kit.machine.compiling import inline
@@ -29,7 +27,7 @@ def new_board(max_tasks: int) -> np.ndarray:
 
 
 @inline
-def post(board: Any, n_tasks: int) -> int:
+def post(board: np.ndarray, n_tasks: int) -> int:
     """Publish the job that is described at `board[JOB:]`, and return its ticket."""
     ticket = (board[_TICKET] // _MAX_TASKS + 1) * _MAX_TASKS + n_tasks
     atomic_store(board, _TICKET, ticket)
@@ -37,7 +35,7 @@ def post(board: Any, n_tasks: int) -> int:
 
 
 @inline
-def next_ticket(board: Any, previous: int, session: int) -> int:
+def next_ticket(board: np.ndarray, previous: int, session: int) -> int:
     """Wait for another job, or return 0 once the session is over or has been idle for a while."""
     n_waits = 0
     while True:
@@ -57,7 +55,7 @@ def n_tasks_of(ticket: int) -> int:
 
 
 @inline
-def claim(board: Any, ticket: int, task: int) -> bool:
+def claim(board: np.ndarray, ticket: int, task: int) -> bool:
     """Take a task if no one has. Success also shows that the job on the board is still the ticket's."""
     line = (1 + task) * _LINE
     last = atomic_load(board, line)
@@ -65,12 +63,12 @@ def claim(board: Any, ticket: int, task: int) -> bool:
 
 
 @inline
-def finish(board: Any, ticket: int, task: int) -> None:
+def finish(board: np.ndarray, ticket: int, task: int) -> None:
     atomic_store(board, (1 + task) * _LINE + 1, ticket)
 
 
 @inline
-def wait_until_finished(board: Any, ticket: int) -> None:
+def wait_until_finished(board: np.ndarray, ticket: int) -> None:
     for task in range(n_tasks_of(ticket)):
         n_waits = 0
         while atomic_load(board, (1 + task) * _LINE + 1) != ticket:

@@ -5,14 +5,27 @@ so one formula can serve for one value and for many. A comparison gives a *mask*
 Arrays must be C-contiguous, and positions count their elements as if they were flat. Sizes must be constants.
 """
 
+from __future__ import annotations
+
 import operator
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, TypeAlias
 
 from llvmlite import ir
 from numba import types
 from numba.extending import lower_builtin, models, register_model, type_callable
 
-from ensemble_kit.machine.instructions import address_of, call, instruction
+from ensemble_kit.machine.compiling import backend
+from ensemble_kit.machine.instructions import Definition, NumbaType, Values, address_of, call, instruction
+
+if TYPE_CHECKING:
+    from numba.core.base import BaseContext as Context
+    from numba.core.datamodel.manager import DataModelManager
+    from numba.core.typing import Context as TypingContext
+    from numba.core.typing import Signature
+
+#: Emits an operation on two values: for floats, for signed integers, and for unsigned ones.
+_Emitters: TypeAlias = Sequence[Callable[..., ir.Value] | None]
 
 _INT32 = ir.IntType(32)
 _EIGHT = ir.VectorType(_INT32, 8)
@@ -20,29 +33,29 @@ _sized = instruction(prefer_literal=True)
 
 
 class Vector(types.Type):
-    def __init__(self, dtype: Any, size: int) -> None:
+    def __init__(self, dtype: NumbaType, size: int) -> None:
         self.dtype, self.size = types.unliteral(dtype), size
         super().__init__(f"Vector({self.dtype}, {size})")
 
 
 @register_model(Vector)
 class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, kind: Vector) -> None:
+    def __init__(self, manager: DataModelManager, kind: Vector) -> None:
         super().__init__(manager, kind, ir.VectorType(manager.lookup(kind.dtype).get_value_type(), kind.size))
 
 
-def _build(builder: Any, lanes: list[Any]) -> Any:
+def _build(builder: ir.IRBuilder, lanes: Values) -> ir.Value:
     vector = ir.VectorType(lanes[0].type, len(lanes))(ir.Undefined)
     for position, lane in enumerate(lanes):
         vector = builder.insert_element(vector, lane, _INT32(position))
     return vector
 
 
-def _shuffle(builder: Any, first: Any, second: Any, lanes: list[int]) -> Any:
+def _shuffle(builder: ir.IRBuilder, first: ir.Value, second: ir.Value, lanes: list[int]) -> ir.Value:
     return builder.shuffle_vector(first, second, ir.VectorType(_INT32, len(lanes))(lanes))
 
 
-def _as(kind: Vector, context: Any, builder: Any, value: Any, given: Any) -> Any:
+def _as(kind: Vector, context: Context, builder: ir.IRBuilder, value: ir.Value, given: NumbaType) -> ir.Value:
     """A value as a vector of that kind. A number goes into every lane."""
     if not isinstance(given, Vector):
         one = _build(builder, [context.cast(builder, value, given, kind.dtype)])
@@ -57,7 +70,7 @@ def _as(kind: Vector, context: Any, builder: Any, value: Any, given: Any) -> Any
     return (builder.sext if getattr(old, "signed", False) else builder.zext)(value, target)
 
 
-def _to_floats(builder: Any, integers: Any) -> Any:
+def _to_floats(builder: ir.IRBuilder, integers: ir.Value) -> ir.Value:
     """Rounds as a plain conversion does, which few processors have for vectors: each half is written into
     the low bits of a large float, and the large parts are taken off again."""
     kind, size = integers.type, integers.type.count
@@ -68,18 +81,18 @@ def _to_floats(builder: Any, integers: Any) -> Any:
     return builder.fadd(high, builder.bitcast(low, floats))
 
 
-def _common(*kinds: Any) -> Any:
+def _common(*kinds: NumbaType) -> NumbaType:
     """The one vector type among these, if the others are numbers."""
     found = {kind for kind in kinds if not isinstance(kind, types.Number | types.Boolean)}
     return found.pop() if len(found) == 1 and isinstance(next(iter(found)), Vector) else None
 
 
-def _compare(symbol: str) -> Any:
+def _compare(symbol: str) -> _Emitters:
     names = "fcmp_ordered", "icmp_signed", "icmp_unsigned"
     return [lambda builder, a, b, name=name: getattr(builder, name)(symbol, a, b) for name in names]
 
 
-def _choose(symbol: str) -> Any:
+def _choose(symbol: str) -> _Emitters:
     return [
         lambda builder, a, b, test=test: builder.select(test(builder, a, b), a, b)
         for test in _compare(symbol)
@@ -89,7 +102,7 @@ def _choose(symbol: str) -> Any:
 _B = ir.IRBuilder
 _COMPARISONS = {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
 #: The instruction for floats, for signed integers, and for unsigned ones.
-_ARITHMETIC = {
+_ARITHMETIC: dict[str, _Emitters] = {
     "add": (_B.fadd, _B.add, _B.add),
     "sub": (_B.fsub, _B.sub, _B.sub),
     "mul": (_B.fmul, _B.mul, _B.mul),
@@ -101,16 +114,21 @@ _ARITHMETIC = {
 }
 
 
-def _define(operation: Any, instructions: Any, gives_mask: bool = False) -> None:
-    def result(first: Any, second: Any) -> Any:
+def _define(operation: Callable[..., object], instructions: _Emitters, gives_mask: bool = False) -> None:
+    def result(first: NumbaType, second: NumbaType) -> Vector | None:
         kind = _common(first, second)
         return Vector(types.boolean, kind.size) if kind and gives_mask else kind
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def generate(
+        context: Context, builder: ir.IRBuilder, signature: Signature, arguments: Values
+    ) -> ir.Value:
         kind = _common(*signature.args)
         case = 0 if isinstance(kind.dtype, types.Float) else 2 - getattr(kind.dtype, "signed", False)
         pair = zip(arguments, signature.args, strict=True)
-        return instructions[case](builder, *(_as(kind, context, builder, *given) for given in pair))
+        emit = instructions[case]
+        if emit is None:
+            raise TypeError(f"{kind} has no {operation.__name__}.")
+        return emit(builder, *(_as(kind, context, builder, *given) for given in pair))
 
     type_callable(operation)(lambda context: result)
     for number in (types.Number, types.Boolean):
@@ -129,13 +147,15 @@ _define(max, _choose(">"))
 
 
 @_sized
-def load(typing: Any, array: Any, position: Any, size: Any) -> Any:
+def load(typing: TypingContext, array: types.Array, position: types.Integer, size: NumbaType) -> Definition:
     """`array.flat[position : position + size]`."""
     if not isinstance(size, types.Literal):
         return None
     kind = Vector(array.dtype, size.literal_value)
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def generate(
+        context: Context, builder: ir.IRBuilder, signature: Signature, arguments: Values
+    ) -> ir.Value:
         address = address_of(context, builder, signature, arguments, kind.size)
         return builder.load(builder.bitcast(address, context.get_value_type(kind).as_pointer()), align=1)
 
@@ -143,35 +163,40 @@ def load(typing: Any, array: Any, position: Any, size: Any) -> Any:
 
 
 @instruction
-def store(typing: Any, array: Any, position: Any, vector: Any) -> Any:
+def store(typing: TypingContext, array: types.Array, position: types.Integer, vector: Vector) -> Definition:
     """The reverse of `load`. It converts to the array's type."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+    def generate(context: Context, builder: ir.IRBuilder, signature: Signature, arguments: Values) -> None:
         value = _as(Vector(array.dtype, vector.size), context, builder, arguments[2], vector)
         address = address_of(context, builder, signature, arguments, vector.size)
         builder.store(value, builder.bitcast(address, value.type.as_pointer()), align=1)
 
-    return types.void(array, position, vector), generate
+    return (types.void(array, position, vector), generate) if array.mutable else None
 
 
 @instruction
-def add_to(typing: Any, array: Any, start: Any, position: Any, vector: Any) -> Any:
+def add_to(
+    typing: TypingContext, array: NumbaType, start: types.Integer, position: types.Integer, vector: Vector
+) -> Definition:
     """Add integers to the elements from `start + position` on. `start` is the part that seldom changes."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+    def generate(context: Context, builder: ir.IRBuilder, signature: Signature, arguments: Values) -> None:
         further, value = context.cast(builder, arguments[2], position, types.intp), arguments[3]
         address = address_of(context, builder, signature, arguments, vector.size, further)
         address = builder.bitcast(address, value.type.as_pointer())
         builder.store(builder.add(builder.load(address, align=1), value), address, align=1)
 
-    return types.void(array, start, position, vector), generate
+    fits = array.mutable and array.dtype.bitwidth == vector.dtype.bitwidth
+    return (types.void(array, start, position, vector), generate) if fits else None
 
 
 @instruction
-def pick(typing: Any, array: Any, start: Any, positions: Any) -> Any:
+def pick(typing: TypingContext, array: types.Array, start: types.Integer, positions: Vector) -> Definition:
     """`array.flat[start + positions]`."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def generate(
+        context: Context, builder: ir.IRBuilder, signature: Signature, arguments: Values
+    ) -> ir.Value:
         lanes = [builder.extract_element(arguments[2], _INT32(lane)) for lane in range(positions.size)]
         steps = [context.cast(builder, lane, positions.dtype, types.intp) for lane in lanes]
         addresses = [address_of(context, builder, signature, arguments, further=step) for step in steps]
@@ -181,13 +206,15 @@ def pick(typing: Any, array: Any, start: Any, positions: Any) -> Any:
 
 
 @_sized
-def repeat(typing: Any, value: Any, times: Any) -> Any:
+def repeat(typing: TypingContext, value: NumbaType, times: NumbaType) -> Definition:
     """A number, or a whole vector, that many times over."""
     if not isinstance(times, types.Literal):
         return None
     size, is_vector = getattr(value, "size", 1), isinstance(value, Vector)
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def generate(
+        context: Context, builder: ir.IRBuilder, signature: Signature, arguments: Values
+    ) -> ir.Value:
         vector = arguments[0] if is_vector else _build(builder, arguments[:1])
         return _shuffle(builder, vector, vector, [*range(size)] * times.literal_value)
 
@@ -195,11 +222,13 @@ def repeat(typing: Any, value: Any, times: Any) -> Any:
 
 
 @instruction
-def join(typing: Any, first: Any, second: Any) -> Any:
+def join(typing: TypingContext, first: NumbaType, second: NumbaType) -> Definition:
     """Two numbers, or two vectors, of one type side by side."""
     size, is_vector = getattr(first, "size", 1), isinstance(first, Vector)
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def generate(
+        context: Context, builder: ir.IRBuilder, signature: Signature, arguments: Values
+    ) -> ir.Value:
         return (
             _shuffle(builder, arguments[0], arguments[1], [*range(2 * size)])
             if is_vector
@@ -210,12 +239,14 @@ def join(typing: Any, first: Any, second: Any) -> Any:
 
 
 @instruction
-def halves(typing: Any, vector: Any) -> Any:
+def halves(typing: TypingContext, vector: Vector) -> Definition:
     """The reverse of `join`."""
     size = vector.size // 2
     result = types.UniTuple(Vector(vector.dtype, size), 2)
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def generate(
+        context: Context, builder: ir.IRBuilder, signature: Signature, arguments: Values
+    ) -> ir.Value:
         (whole,) = arguments
         parts = [_shuffle(builder, whole, whole, [*range(start, start + size)]) for start in (0, size)]
         return context.make_tuple(builder, result, parts)
@@ -224,18 +255,16 @@ def halves(typing: Any, vector: Any) -> Any:
 
 
 @instruction
-def rearrange(typing: Any, vector: Any, lanes: Any) -> Any:
+def rearrange(typing: TypingContext, vector: Vector, lanes: NumbaType) -> Definition:
     """The lanes that a tuple or another vector lists."""
     is_vector = isinstance(lanes, Vector)
     size = lanes.size if is_vector else len(lanes)
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def generate(
+        context: Context, builder: ir.IRBuilder, signature: Signature, arguments: Values
+    ) -> ir.Value:
         source, listed = arguments
-        if (
-            is_vector
-            and source.type == listed.type == _EIGHT
-            and "+avx2" in context.codegen().magic_tuple()[2]
-        ):
+        if is_vector and source.type == listed.type == _EIGHT and backend.targets_avx2(context):
             return call(builder, "llvm.x86.avx2.permd", _EIGHT, source, listed)  # LLVM would not find it.
         positions = (
             builder.extract_element(listed, _INT32(i)) if is_vector else builder.extract_value(listed, i)
@@ -247,28 +276,32 @@ def rearrange(typing: Any, vector: Any, lanes: Any) -> Any:
 
 
 @instruction
-def lane_of(typing: Any, vector: Any, lane: Any) -> Any:
+def lane_of(typing: TypingContext, vector: Vector, lane: types.Integer) -> Definition:
     return vector.dtype(vector, types.int64), lambda context, builder, _, given: builder.extract_element(
         *given
     )
 
 
 @instruction
-def convert(typing: Any, vector: Any, dtype: Any) -> Any:
+def convert(typing: TypingContext, vector: Vector, dtype: NumbaType) -> Definition:
     """`vector.astype(dtype)`, from integers or a mask."""
     kind = Vector(dtype.dtype, vector.size)
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def generate(
+        context: Context, builder: ir.IRBuilder, signature: Signature, arguments: Values
+    ) -> ir.Value:
         return _as(kind, context, builder, arguments[0], vector)
 
     return kind(vector, dtype), generate
 
 
 @instruction
-def where(typing: Any, mask: Any, first: Any, second: Any) -> Any:
+def where(typing: TypingContext, mask: NumbaType, first: NumbaType, second: NumbaType) -> Definition:
     kind = _common(first, second)
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def generate(
+        context: Context, builder: ir.IRBuilder, signature: Signature, arguments: Values
+    ) -> ir.Value:
         pair = zip(arguments[1:], (first, second), strict=True)
         return builder.select(arguments[0], *(_as(kind, context, builder, *given) for given in pair))
 
@@ -276,10 +309,12 @@ def where(typing: Any, mask: Any, first: Any, second: Any) -> Any:
 
 
 @instruction
-def bits_of(typing: Any, mask: Any) -> Any:
+def bits_of(typing: TypingContext, mask: NumbaType) -> Definition:
     """An integer whose bit i is lane i, on a little-endian machine; or a boolean's 0 or 1."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def generate(
+        context: Context, builder: ir.IRBuilder, signature: Signature, arguments: Values
+    ) -> ir.Value:
         return builder.zext(
             builder.bitcast(arguments[0], ir.IntType(getattr(mask, "size", 1))), ir.IntType(64)
         )
@@ -288,10 +323,12 @@ def bits_of(typing: Any, mask: Any) -> Any:
 
 
 @instruction
-def greatest(typing: Any, vector: Any) -> Any:
+def greatest(typing: TypingContext, vector: Vector) -> Definition:
     """The highest lane of a vector of integers."""
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    def generate(
+        context: Context, builder: ir.IRBuilder, signature: Signature, arguments: Values
+    ) -> ir.Value:
         sign = "s" if vector.dtype.signed else "u"
         function = f"llvm.vector.reduce.{sign}max.v{vector.size}i{vector.dtype.bitwidth}"
         found = call(builder, function, context.get_value_type(vector.dtype), *arguments)

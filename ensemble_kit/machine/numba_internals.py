@@ -1,0 +1,166 @@
+"""All our use of numba's internals. It is imported only for the versions in `compiling.KNOWN_VERSIONS`.
+
+numba would optimise each inner function and make machine code of it, and then do both again in every caller.
+Here LLVM works on a kernel once, as a whole. `plain_numba` offers the same functions on the public API.
+"""
+
+import contextlib
+import gc
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import numba
+from llvmlite import ir
+from llvmlite.binding import Linkage
+from numba._dispatcher import compute_fingerprint
+from numba.core.base import BaseContext
+from numba.core.caching import FunctionCache
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler, CompileResult
+from numba.core.registry import CPUDispatcher
+from numba.core.typing import Signature
+
+Function = Callable[..., Any]
+ArgumentTypes = tuple[numba.types.Type, ...]
+
+# Kernels allocate nothing: callers pass the buffers. That lets us turn off reference counting (`_nrt`),
+# whose atomic updates would otherwise cost more than a small tree node does.
+_OPTIONS: dict[str, Any] = {"_nrt": False, "no_cfunc_wrapper": True}
+
+
+def compile_kernel(function: Function, options: dict[str, Any]) -> Function:
+    dispatcher = numba.njit(**_OPTIONS | options, pipeline_class=_KernelCompiler)(function)
+    with contextlib.suppress(RuntimeError, OSError):  # No folder is writable: compile in each process.
+        dispatcher._cache = _KernelCache(function)
+    return dispatcher
+
+
+def compile_inner(function: Function, options: dict[str, Any]) -> Function:
+    options = _OPTIONS | options | {"nopython": True, "no_cpython_wrapper": True}
+    return _InnerDispatcher(function, {}, options, _InnerCompiler)
+
+
+def repeated(kernel: Any) -> Function:
+    """Checks only the types of the arguments that are other objects than in the last call."""
+    checked: list[object] = []
+    fingerprints: list[bytes] = []
+    entry_point = kernel
+
+    def call(*arguments: Any) -> Any:
+        nonlocal entry_point
+        if len(arguments) == len(checked):
+            for argument, last, fingerprint in zip(arguments, checked, fingerprints):  # noqa: B905 - slower
+                if argument is not last and compute_fingerprint(argument) != fingerprint:
+                    break
+            else:
+                return entry_point(*arguments)
+        found = list(map(compute_fingerprint, arguments))
+        entry_point = kernel.compile(tuple(map(numba.typeof, arguments)))
+        checked[:], fingerprints[:] = arguments, found
+        return entry_point(*arguments)
+
+    return call
+
+
+def call_in_callback(
+    context: BaseContext,
+    builder: ir.IRBuilder,
+    function: Any,
+    signature: Signature,
+    arguments: list[ir.Value],
+) -> None:
+    """Emit a call to an inner function from a C callback, which has no way to pass on an exception."""
+    compiled = function.overloads[signature.args]
+    context.add_linking_libs([compiled.library])
+    context.call_internal_no_propagate(builder, compiled.fndesc, signature, arguments)
+
+
+def targets_avx2(context: Any) -> bool:
+    return "+avx2" in context.codegen().magic_tuple()[2]
+
+
+class _InnerDispatcher(CPUDispatcher):
+    def __call__(self, *arguments: object, **keywords: object) -> NoReturn:
+        raise TypeError(f"{self.py_func.__name__} has no machine code of its own: only a kernel can call it.")
+
+    def get_call_template(self, args: Sequence[Any], kws: Any) -> Any:
+        """numba would compile the function again for each constant, such as 0 or -1, that it is given."""
+        return super().get_call_template(tuple(map(numba.types.unliteral, args)), kws)
+
+
+class _InnerLibrary(JITCodeLibrary):
+    """Code that never runs by itself, and is only linked into kernels."""
+
+    def add_ir_module(self, module: ir.Module) -> None:
+        for function in module.functions:
+            if not function.is_declaration and "alwaysinline" not in function.attributes:
+                function.attributes.add("noinline" if self.name in function.name else "alwaysinline")
+        super().add_ir_module(module)
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+    def get_pointer_to_function(self, name: str) -> int:
+        self._ensure_finalized()
+        return 0
+
+    @property
+    def codegen(self) -> Any:
+        return self if self._finalized else self._codegen
+
+    def set_env(self, name: str, environment: object) -> None:
+        pass
+
+
+class _KernelLibrary(JITCodeLibrary):
+    def _optimize_final_module(self) -> None:
+        """A call to a private function need not pass the hundreds of array fields that it never reads."""
+        for function in self._final_module.functions:
+            if function.linkage == Linkage.linkonce_odr and "ensemble_kit" in function.name:
+                function.linkage = Linkage.internal
+        super()._optimize_final_module()
+
+
+class _InnerCompiler(Compiler):
+    library_class: type[JITCodeLibrary] = _InnerLibrary
+
+    def compile_extra(self, function: Function) -> CompileResult:
+        self.state.library = self.library_class(self.state.targetctx.codegen(), function.__qualname__)
+        self.state.library.enable_object_caching()
+        return super().compile_extra(function)
+
+
+class _KernelCompiler(_InnerCompiler):
+    library_class = _KernelLibrary
+
+    def compile_extra(self, function: Function) -> CompileResult:
+        """The garbage collector would take a tenth of the time."""
+        was_collecting = gc.isenabled()
+        gc.disable()
+        try:
+            return super().compile_extra(function)
+        finally:
+            if was_collecting:
+                gc.enable()
+
+
+class _KernelCache(FunctionCache):
+    """A file that cannot be read or written is a miss."""
+
+    def load_overload(self, signature: ArgumentTypes, context: BaseContext) -> CompileResult | None:
+        """numba would first import all that it needs to compile, which takes ten times as long as loading."""
+        try:
+            compiled = self._load_overload(signature, context)
+        except Exception:  # Unpickling damaged bytes can raise anything.
+            with contextlib.suppress(OSError):
+                self.flush()  # A damaged index would also stop the new code from being saved.
+            return None
+        # numba writes the index first, so after a failed write it can point at code for other types.
+        return compiled if compiled and compiled.signature.args == signature else None
+
+    def save_overload(self, signature: ArgumentTypes, compiled: CompileResult) -> None:
+        with contextlib.suppress(Exception):  # It reads the index again, so not only OSError.
+            super().save_overload(signature, compiled)
