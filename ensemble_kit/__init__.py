@@ -33,6 +33,7 @@ from ensemble_kit.protocols import WeakLearner
 if TYPE_CHECKING:
     from ensemble_kit.analysis.comparison import Comparison, compare
     from ensemble_kit.analysis.dependence import partial_dependence
+    from ensemble_kit.analysis.teaching import boosting_weights, voting_margins
     from ensemble_kit.io.model_file import load, save
     from ensemble_kit.io.onnx_export import to_onnx
     from ensemble_kit.io.tables import read_table
@@ -63,6 +64,7 @@ __all__ = [
     "VotingClassifier",
     "VotingRegressor",
     "WeakLearner",
+    "boosting_weights",
     "compare",
     "load",
     "losses",
@@ -70,6 +72,7 @@ __all__ = [
     "read_table",
     "save",
     "to_onnx",
+    "voting_margins",
 ]
 
 # What fit and predict do not need is imported on first use.
@@ -78,6 +81,8 @@ _LAZY = {
     "compare": "analysis.comparison",
     "load": "io.model_file",
     "partial_dependence": "analysis.dependence",
+    "boosting_weights": "analysis.teaching",
+    "voting_margins": "analysis.teaching",
     "read_table": "io.tables",
     "save": "io.model_file",
     "to_onnx": "io.onnx_export",

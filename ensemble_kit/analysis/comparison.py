@@ -1,7 +1,6 @@
 """`compare`, and the `Comparison` that it returns."""
 
 import math
-import numbers
 from typing import Any
 
 import attrs
@@ -23,6 +22,7 @@ from ensemble_kit.analysis.evaluation.models import DEFAULT_NAMES, Models, defau
 from ensemble_kit.analysis.evaluation.problem import TestSet, choose_task, infer_task, read_problem
 from ensemble_kit.analysis.evaluation.results import Results
 from ensemble_kit.analysis.evaluation.score_plot import score_panel
+from ensemble_kit.core.settings import SEED, draw_seed
 from ensemble_kit.data.containers import Table
 from ensemble_kit.parallel import uses_processes
 from ensemble_kit.protocols import WeakLearner
@@ -85,7 +85,9 @@ def compare(
         raise ValueError("estimator and n_estimators build the models, so neither can be given with models.")
     if test is not None and not (isinstance(test, tuple | list) and len(test) in (2, 3)):
         raise ValueError("test must be (X, y) or (X, y, sample_weight).")
-    seed = _as_seed(random_state)
+    if not SEED.accepts(random_state):
+        raise ValueError(f"random_state must be {SEED.description}, not {random_state!r}.")
+    seed = draw_seed(random_state) % 2**32
     given = {} if models is None else model_sets.named_models(models)
     task = choose_task(task, y, given.values() if estimator is None else [model_sets.check_model(estimator)])
     problem = read_problem(
@@ -127,16 +129,6 @@ def compare(
         reasons = summary.notes(results) or ["It needs probabilities, or more test rows in each fold."]
         raise ValueError(f"No model could be scored by {results.metric.name}. {' '.join(reasons)}")
     return Comparison(results, call)
-
-
-def _as_seed(random_state: object) -> int:
-    if random_state is None:
-        return int(np.random.default_rng().integers(2**31))
-    if isinstance(random_state, np.random.RandomState):
-        return int(random_state.randint(2**31 - 1))
-    if isinstance(random_state, numbers.Integral) and 0 <= int(random_state) < 2**32:
-        return int(random_state)
-    raise ValueError(f"random_state must be a whole number from 0 to 2**32 - 1, not {random_state!r}.")
 
 
 @attrs.frozen(eq=False, repr=False, slots=False)

@@ -96,7 +96,7 @@ def _scores(results: Results) -> Element:
     for name in [*results.ranking[1:], results.baseline]:
         lead = results.lead_over(name)
         if lead.p_value >= 0:
-            clear = "yes" if lead.is_significant else "no"
+            clear = "yes" if lead.is_significant else "too few folds" if results.has_too_few_folds else "no"
             rows.append([name, summary.with_margin(results, lead, metric), text.p_value(lead.p_value), clear])
     test = (
         "allows for the overlap between folds"

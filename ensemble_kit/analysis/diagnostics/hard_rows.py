@@ -41,16 +41,16 @@ class WeightRecorder:
         return self
 
 
+def reweights_rows(model: object) -> bool:
+    return getattr(model, "sequential", False) and not corrects_errors(model)
+
+
 def hard_rows(results: Results, columns: list[int]) -> study.Study:
     """`columns` are the features to show beside each row, most telling first."""
     problem = results.problem
     fitted = {name: results.fitted(name)[0].learner for name in results.ranking}
-    boosters = (
-        name
-        for name, model in fitted.items()
-        if getattr(model, "sequential", False) and not corrects_errors(model)
-    )
-    if (name := next(boosters, None)) is None:
+    name = next((name for name, model in fitted.items() if reweights_rows(model)), None)
+    if name is None:
         raise study.NotApplicable("None of the models that finished is ensemble_kit's AdaBoost.")
     # A fold's model never saw that fold's test rows, so this takes one more fit.
     sample = tables.sample_rows(problem.data, np.arange(len(problem.data)), MAX_ROWS, problem.random())

@@ -134,8 +134,9 @@ def _similarity_of_neighbours(data: Data) -> float | None:
 
 
 def _why_an_id(name: str, kind: str, values: np.ndarray) -> str | None:
-    distinct = len(np.unique(values)) / len(values)
-    if distinct < 0.9 or kind not in ("number", "category") or (values != np.round(values)).any():
+    if kind not in ("number", "category") or (values != np.round(values)).any():
+        return None
+    if (distinct := len(np.unique(values)) / len(values)) < 0.9:
         return None
     if kind == "category":
         return f"{distinct:.0%} of its texts differ"

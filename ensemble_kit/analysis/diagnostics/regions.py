@@ -55,7 +55,7 @@ def decision_regions(results: Results, columns: Sequence[int]) -> study.Study:
     if frame.loc[closest, "test_error"] > frame["test_error"].min():
         seen, unseen = map(show, frame.loc[closest])
         finding += (
-            f" {closest} follows the training rows most closely ({seen}), but gets {unseen} on new ones."
+            f" {closest} gets {seen} on its training rows, but {unseen} on new ones."
         )
     return study.Study(
         title="Decision regions" if problem.classifies else "Predictions over two features",

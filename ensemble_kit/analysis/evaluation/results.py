@@ -10,7 +10,7 @@ from ensemble_kit.analysis.evaluation.cross_validation import FoldResult
 from ensemble_kit.analysis.evaluation.fitting import Fitted
 from ensemble_kit.analysis.evaluation.metrics import Metric
 from ensemble_kit.analysis.evaluation.problem import Problem
-from ensemble_kit.analysis.evaluation.significance import Estimate, estimate
+from ensemble_kit.analysis.evaluation.significance import LEAST_FOLDS, Estimate, estimate
 from ensemble_kit.data.dataset import Data
 from ensemble_kit.protocols import WeakLearner
 
@@ -78,6 +78,11 @@ class Results:
             "predict_seconds": float(np.median([fold.predict_seconds for fold in folds])),
             "size_bytes": folds[0].size_bytes,
         }
+
+    @property
+    def has_too_few_folds(self) -> bool:
+        """Whether a lead that is not significant says more about the folds than about the models."""
+        return 1 < self.defined_folds(self.metric.name).sum() < LEAST_FOLDS
 
     @property
     def n_kept_folds(self) -> int:

@@ -51,7 +51,7 @@ def headline(results: Results) -> str:
     tied = tied_with_best(results)
     is_no_better = baseline in scored and not leads[baseline].is_significant
     n_folds = int(results.defined_folds(results.metric.name).sum())
-    if 1 < n_folds < LEAST_FOLDS and (is_no_better or (tied and leads[tied[0]].mean)):
+    if results.has_too_few_folds and (is_no_better or (tied and leads[tied[0]].mean)):
         rivals = "doing nothing" if is_no_better else text.listing(tied)
         return (
             f"{opening}, but {n_folds} folds are too few to test its lead over {rivals}: "
