@@ -4,7 +4,7 @@ import argparse
 
 from ensemble_kit.io.tables import ReadingOptions
 
-FILE_HELP = "a CSV (or other delimited text), Parquet, xlsx or libsvm file"
+FILE_HELP = "a CSV (or other delimited text), Parquet, spreadsheet, ARFF or libsvm file"
 
 
 def add_training_flags(parser: argparse.ArgumentParser, scoring_title: str) -> None:

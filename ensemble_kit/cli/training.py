@@ -10,9 +10,9 @@ from ensemble_kit.analysis.display.text import count, listing
 from ensemble_kit.analysis.evaluation.problem import CLASSIFICATION, infer_task
 from ensemble_kit.cli.flags import reading_options
 from ensemble_kit.io.tables.matching import read_test_table
+from ensemble_kit.io.tables.names import find_column
 from ensemble_kit.io.tables.records import ReadingOptions
 from ensemble_kit.io.tables.training import Roles, Table, read_training_table
-from ensemble_kit.io.tables.words import find_column
 
 MAX_NAMES = 16  # Of each kind of column, so that a wide table does not push the result off the screen.
 

@@ -4,14 +4,14 @@ import numpy as np
 import pandas as pd
 
 import ensemble_kit as ek
-from ensemble_kit.io.tables import layout
+from ensemble_kit.io.tables import records
 from tests.cli.houses import FEATURES, TABLE, make_table
 from tests.real_data import data_path
 
 
 def test_predict_streams_one_row_for_each_row_with_ids_and_probabilities(run, monkeypatch):
     run("fit houses.csv --drop id --set n_estimators=10 -o model")
-    monkeypatch.setattr(layout, "CELLS_IN_A_BLOCK", 1)
+    monkeypatch.setattr(records, "BLOCK_SIZE", 2000)
     new = make_table(2500, seed=1).drop(columns="Sold")
     new.loc[[5, 2400], "zip"] = "1234"
     new.iloc[:, ::-1].to_csv("new.csv", index=False)
@@ -26,7 +26,7 @@ def test_predict_streams_one_row_for_each_row_with_ids_and_probabilities(run, mo
 
 def test_a_bad_row_late_in_the_file_leaves_the_old_predictions_whole(run, tmp_path, monkeypatch):
     run("fit houses.csv --model tree -o model")
-    monkeypatch.setattr(layout, "CELLS_IN_A_BLOCK", 1)
+    monkeypatch.setattr(records, "BLOCK_SIZE", 2000)
     (tmp_path / "new.csv").write_text(make_table(1500).to_csv(index=False) + "1,01234,big,no\n")
     (tmp_path / "out.csv").write_text("old")
     assert "line 1502 has 'big'" in run("predict model new.csv -o out.csv", 1).err

@@ -54,9 +54,7 @@ def decision_regions(results: Results, columns: Sequence[int]) -> study.Study:
     finding += f"of {show(frame['test_error'].min())}."
     if frame.loc[closest, "test_error"] > frame["test_error"].min():
         seen, unseen = map(show, frame.loc[closest])
-        finding += (
-            f" {closest} gets {seen} on its training rows, but {unseen} on new ones."
-        )
+        finding += f" {closest} gets {seen} on its training rows, but {unseen} on new ones."
     return study.Study(
         title="Decision regions" if problem.classifies else "Predictions over two features",
         finding=finding,

@@ -1,13 +1,10 @@
 """Reads a table from a file, and never drops a row or a cell without saying so.
 
-A file becomes a table in three steps:
-
-1. `delimited`, `workbook`, `parquet` or `libsvm` hands it to a well-kept reader (`formats` picks one).
+1. `formats` hands the file to a library, by way of `delimited`, `workbook` or `libsvm`.
 2. `layout` finds the header and the data among rows of text.
-3. `columns` gives the text its types, with the help of `numbers` and `dates`.
+3. `columns` decides what a column of text means, and `values` parses it.
 
-`training` reads a whole file and works the types out. `matching` streams one with the types that a model
-stores. `writing` is the way back to CSV.
+`training` reads a whole file, and records how. `matching` streams another as the model recorded.
 """
 
 from ensemble_kit.io.tables.records import ReadingOptions, TableError, TableWarning

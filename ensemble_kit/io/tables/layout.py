@@ -1,129 +1,140 @@
-"""Finds the table among rows of text: below any title, with or without a header."""
+"""Finds the table among rows of text: below any title, with or without a header, above any totals."""
 
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Sequence
 
 import attrs
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from ensemble_kit.io.tables.dates import looks_like_date
-from ensemble_kit.io.tables.numbers import is_number, read_numbers
-from ensemble_kit.io.tables.records import (
-    CELLS_IN_A_BLOCK,
-    TEXT,
-    Block,
-    Notes,
-    Source,
-    TableError,
-    counted,
-    quoted,
+from ensemble_kit.io.tables.names import loosely
+from ensemble_kit.io.tables.records import Block, Notes, Request, TableError, counted, quoted
+from ensemble_kit.io.tables.values import (
+    KINDS,
+    MISSING,
+    NO_NUMBER,
+    as_text,
+    flags,
+    is_in,
+    read_numbers,
+    strays,
+    tidy,
 )
-from ensemble_kit.io.tables.words import MISSING_ANYWHERE, is_missing_number, loosely, tidy
 
 Row = tuple[int, list[str]]  # The line on which a row begins, and its cells.
 
 SAMPLE_ROWS = 200
-MOST_ROWS_ABOVE_THE_TABLE = 100
-_TOTAL = re.compile(
-    r"((grand|sub) ?)?(totals?|totale|totaal|sum|summe|gesamt|average|итого|合计|合計):?", re.I
-)
-
-
-def find_table(
-    rows: Iterator[Row],
-    header: bool | None,
-    expected: Sequence[str],
-    notes: Notes,
-    separator: str | None = None,
-) -> Source:
-    """`expected` holds the names of a model's columns, if it is known which to look for."""
-    unit = "line" if separator else "row"
-    head: list[Row] = []
-    sample: list[Row] = []
-    for line, cells in rows:
-        head.append((line, cells))
-        if any(tidied := [tidy(cell) for cell in cells]):
-            sample.append((line, tidied))
-        if len(sample) == SAMPLE_ROWS:
-            break
-    if not sample:
-        raise TableError("The file is empty.")
-
-    if unit == "row":
-        widest = max(len(cells) for _, cells in sample)
-        sample = [(line, cells + [""] * (widest - len(cells))) for line, cells in sample]
-    shape = _Shape.of([cells for _, cells in sample])
-    start, has_header = shape.find_start(header, expected)
-    if start:
-        line, cells = sample[0]
-        title = quoted(next(filter(None, cells)))
-        notes.warn(f"Skipped {counted(start, unit)} above the table, from {unit} {line}: {title}.")
-    line, cells = sample[start]
-    names = shape.header_cells(start) if has_header else [""] * shape.width
-    if not has_header:
-        notes.tell(f"The file has no header, so its columns are named column_0 to column_{len(names) - 1}.")
-    elif header is None and not expected and not _are_years(list(filter(is_number, names))):
-        notes.warn(f"Took the numbers in {unit} {line} as column names. Pass --no-header if they are data.")
-    first_line = line + 1 if has_header else line if start else 0
-    data = itertools.chain((row for row in head if row[0] >= first_line), rows)
-    unique = _unique_names(names, notes)
-    unnamed = frozenset(made for made, name in zip(unique, names, strict=True) if not name)
-    return Source(unique, _blocks(data, unique, unit), unnamed, unit, separator)
-
-
-def is_padding(block: Block, name: str, source: Source) -> bool:
-    """Whether a column has neither a name nor a value, as one made by a separator that ends each line."""
-    return name in source.unnamed and not _filled(block.columns[name]).any()
-
-
-def without_padding_rows(block: Block, source: Source, notes: Notes) -> Block:
-    """Leaves out what a spreadsheet adds to its data: empty rows, and a last row of totals."""
-    kept = np.zeros(len(block.lines), dtype=bool)
-    for column in block.columns.values():
-        kept[~kept] = _filled(column[~kept])
-    if kept.sum() > 1:
-        last = np.flatnonzero(kept)[-1]
-        cells = {name: tidy(column[last]) for name, column in block.columns.items()}
-        words = [name for name, cell in cells.items() if not is_missing_number(cell) and not is_number(cell)]
-        if len(words) == 1 and _TOTAL.fullmatch(label := cells[words[0]]):
-            kept[last] = (block.columns[words[0]][:last] == label).any()
-            if not kept[last]:
-                notes.warn(f"Skipped {source.unit} {block.lines[last]}, which is labelled {quoted(label)}.")
-    return block if kept.all() else block.rows(kept)
-
-
-def _filled(cells: np.ndarray) -> np.ndarray:
-    return np.strings.strip(cells) != ""
+_TOTAL = r"(?i)((grand|sub) ?)?(totals?|totale|totaal|sum|summe|gesamt|average|итого|合计|合計):?"
+_is_missing = re.compile(NO_NUMBER).fullmatch
 
 
 @attrs.frozen
-class _Shape:
+class Layout:
+    header: list[str]  # As written, and empty where a column has no name.
+    names: list[str]
+    first_line: int  # Of the data.
+
+    @property
+    def unnamed(self) -> frozenset[str]:
+        return frozenset(name for name, cell in zip(self.names, self.header, strict=True) if not cell)
+
+
+def find_layout(rows: Iterable[Row], request: Request, unit: str) -> Layout:
+    sample: list[Row] = []
+    written = {}
+    for line, cells in rows:
+        written[line] = cells
+        if any(cells := [tidy(cell) for cell in cells]):
+            sample.append((line, cells))
+        if len(sample) >= min(SAMPLE_ROWS, max(12, 2000 // (1 + len(cells)))):
+            break
+    if not sample:
+        raise TableError("The file is empty.")
+    notes, header = request.notes, request.options.header
+    top = _Top.of([cells for _, cells in sample])
+    start, has_header = top.find_start(header, request.columns)
+    if start:
+        title = quoted(next(filter(None, sample[0][1])))
+        notes.warn(f"Skipped {counted(start, unit)} above the table, from {unit} {sample[0][0]}: {title}.")
+    line = sample[start][0]
+    if not has_header:
+        notes.tell(f"The file has no header, so its columns are named column_0 to column_{top.width - 1}.")
+        return Layout([""] * top.width, unique_names([""] * top.width, notes), line if start else 1)
+    cells = top.header_cells(start)
+    if header is None and not request.columns and not _are_years(top.values.intersection(cells)):
+        notes.warn(f"Took the numbers in {unit} {line} as column names. Pass --no-header if they are data.")
+    if start + 2 < len(sample) and top.is_second_header(start + 1):
+        line, units = sample[start + 1]
+        notes.warn(f"Skipped {unit} {line}, a row of units or a second header: {quoted(', '.join(units))}.")
+    n_lines = 1 + "".join(written[line]).count("\n") * (unit == "line")
+    return Layout(cells, unique_names(cells, notes), line + n_lines)
+
+
+def is_blank(column: pa.ChunkedArray) -> np.ndarray:
+    return flags(pc.equal(pc.utf8_trim_whitespace(as_text(column)), ""))
+
+
+def without_repeated_header(block: Block, header: list[str], notes: Notes, unit: str) -> Block:
+    """Files that were joined end to end have their header more than once."""
+    named = [pair for pair in zip(block.columns.values(), header, strict=True) if pair[1]]
+    is_header = np.full(len(block.lines), len(named) > 1 and not "".join(header).isdigit())
+    for column, name in named:
+        if not (is_header := is_header & flags(pc.equal(pc.ascii_trim(column, " "), name))).any():
+            break
+    if not is_header.any():
+        return block
+    notes.warn(f"Skipped {unit} {block.lines[is_header][0]}, which repeats the header.")
+    return block.rows(~is_header)
+
+
+def without_padding_rows(block: Block, notes: Notes, unit: str) -> Block:
+    """Leaves out what a spreadsheet adds to its data: empty rows, and a last row of totals."""
+    is_padding = np.ones(len(block.lines), dtype=bool)
+    for column in block.columns.values():
+        if not (is_padding := is_padding & is_blank(column)).any():
+            break
+    if (~is_padding).sum() > 1:
+        last = np.flatnonzero(~is_padding)[-1]
+        cells = pa.array([tidy(column[last].as_py() or "") for column in block.columns.values()])
+        words = np.flatnonzero(strays(cells, read_numbers(cells)))
+        if len(words) == 1 and re.fullmatch(_TOTAL, label := cells[words[0]].as_py()):
+            is_padding[last] = not is_in([*block.columns.values()][words[0]][:last], [label]).any()
+            if is_padding[last]:
+                notes.warn(f"Skipped {unit} {block.lines[last]}, which is labelled {quoted(label)}.")
+    return block.rows(~is_padding) if is_padding.any() else block
+
+
+@attrs.frozen
+class _Top:
     """The first rows of a file, and what is usual among them."""
 
     rows: list[list[str]]
+    values: frozenset[str]  # The cells that are numbers, dates or times.
     width: int
     n_used: int  # Columns with anything in them.
-    numeric: list[int]  # Columns of numbers or dates.
+    numeric: list[int]  # Columns of such values.
 
     @classmethod
-    def of(cls, rows: list[list[str]]) -> "_Shape":
+    def of(cls, rows: list[list[str]]) -> "_Top":
         lower = rows[len(rows) // 2 :]
         width = max(Counter(map(len, lower)).items(), key=lambda item: item[::-1])[0]
         columns = list(itertools.zip_longest(*lower, fillvalue=""))[:width]
-        numeric = []
-        for index, column in enumerate(columns):
-            cells = [cell for cell in column if not is_missing_number(cell)][-20:]
-            if sum(map(_is_value, cells)) > len(cells) / 2:
-                numeric.append(index)
-        return cls(rows, width, sum(map(any, columns)), numeric)
+        cells = pa.array({cell for row in rows for cell in row})
+        for kind in KINDS:
+            cells = cells.filter(np.isnan(kind.read(cells)).all(axis=1))
+        values = frozenset(itertools.chain(*rows)).difference(cells.to_pylist())
+        shares = [[c in values for c in column if c in values or not _is_missing(c)] for column in columns]
+        numeric = [index for index, share in enumerate(shares) if sum(share) > len(share) / 2]
+        return cls(rows, values, width, sum(map(any, columns)), numeric)
 
     def find_start(self, header: bool | None, expected: Sequence[str]) -> tuple[int, bool]:
         """The first row of the table, and whether it is a header."""
-        top = range(min(len(self.rows), MOST_ROWS_ABOVE_THE_TABLE))
+        top = range(min(len(self.rows), SAMPLE_ROWS // 2))
         if header is not False:
-            known = {loosely(name) for name in expected if not is_number(name)}
+            known = {loosely(name) for name in expected if name not in self.values}
             for index in top if known else ():
                 if len(known.intersection(map(loosely, self.rows[index]))) > len(known) / 2:
                     return index, True
@@ -134,9 +145,7 @@ class _Shape:
             for index in filter(self._is_full, top):
                 if self._is_header(index):
                     candidates.append(index)
-                elif not candidates or self._values_in(index):
-                    break
-                if not self.numeric or self._values_in(index):
+                if not candidates or not self.numeric or self._values_in(index):
                     break
             if candidates:
                 return max(candidates, key=lambda index: len(set(self.rows[index]) - {""})), True
@@ -147,70 +156,72 @@ class _Shape:
         names = self.rows[start]
         body = [row for row in self.rows[start + 1 :] if len(row) == self.width]
         if len(names) == self.width - 1 and len(body) > 1 and any(row[-1] for row in body):
-            labels = [row[0] for row in body]
-            counting = labels == [str(number + 1) for number in range(len(labels))]
-            if counting or (len(set(labels)) == len(labels) and not any(map(is_number, labels))):
+            labels = {row[0] for row in body}
+            if len(labels) == len(body) and (self.values.isdisjoint(labels) or "".join(labels).isdigit()):
                 return ["", *names]  # R writes no name above its row labels.
         while len(names) > self.width and not names[-1]:
             names = names[:-1]
         return names
 
+    def is_second_header(self, index: int) -> bool:
+        """Whether a row has words or dashes where the rows below have numbers, and none of their words."""
+        row, below = self.rows[index], self._below(index)
+        marks = {c: cell for c, cell in enumerate(row) if cell not in MISSING}
+        if self._values_in(index) or any(cell in below[c] for c, cell in marks.items() if cell != "-"):
+            return False
+        words = [c for c, cell in marks.items() if not _is_missing(cell)]
+        n_units = len(set(words) & set(self.numeric))
+        has_label = any(row[c][0] not in "([" and self._varies(below[c]) for c in {*words} - {*self.numeric})
+        is_dashes = not words and any(marks[c] not in below[c] for c in {*marks} & {*self.numeric})
+        return len(row) > 1 and (is_dashes or n_units > has_label)
+
+    def _varies(self, cells: set[str]) -> bool:
+        return len(cells) > len(self.rows) / 5
+
+    def _below(self, index: int) -> list[set[str]]:
+        body = [other for other in self.rows[index + 1 :] if other != self.rows[index]]
+        return [*map(set, itertools.zip_longest(*body, fillvalue="")), *[set()] * len(self.rows[index])]
+
     def _is_full(self, index: int) -> bool:
         row = self.rows[index]
-        is_comment = row[0].startswith("#") and len(row) != self.width
-        return sum(map(bool, row)) > self.n_used / 2 and not is_comment
+        return sum(map(bool, row)) > self.n_used / 2 and not (row[0][:1] == "#" and len(row) != self.width)
 
     def _is_title(self, index: int) -> bool:
-        row = self.rows[index]
-        if row[0].startswith("#") and len(row) != self.width:
-            return True
-        is_one_word = bool(row[0]) and not any(row[1:]) and not _is_value(row[0])
-        return is_one_word and self.width > 1 and (len(row) < self.width or 0 in self.numeric)
+        first, *others = row = self.rows[index]
+        is_one_word = bool(first) and not any(others) and first not in self.values and self.width > 1
+        is_comment = first.startswith("#") and len(row) != self.width
+        return is_comment or (is_one_word and (len(row) < self.width or 0 in self.numeric))
 
     def _values_in(self, index: int) -> list[str]:
         row = self.rows[index]
-        return [row[column] for column in self.numeric if column < len(row) and _is_value(row[column])]
+        return [row[column] for column in self.numeric if column < len(row) and row[column] in self.values]
 
     def _is_header(self, index: int) -> bool:
-        row = self.rows[index]
-        body = [other for other in self.rows[index + 1 :] if other != row]
-        below = [set(column) for column in itertools.zip_longest(*body, fillvalue="")]
-        below += [set()] * len(row)
-        words = [column for column, cell in enumerate(row) if cell and not _is_value(cell)]
-        above_numbers = [c for c in words if c in self.numeric and not is_missing_number(row[c])]
-        n_repeated = sum(row[c] in below[c] or row[c] in MISSING_ANYWHERE for c in words)
-        is_new_class = not n_repeated and any(len(below[c]) <= len(body) / 5 for c in words)
-        values = self._values_in(index)
+        row, below, values = self.rows[index], self._below(index), self._values_in(index)
+        words = [column for column, cell in enumerate(row) if cell and cell not in self.values]
+        n_above_numbers = sum(not _is_missing(row[c]) for c in set(words) & set(self.numeric))
+        n_repeated = sum(row[c] in below[c] or row[c] in MISSING for c in words)
+        is_new_class = not n_repeated and not all(self._varies(below[c]) for c in words)
         if not values:
-            is_wordy = bool(above_numbers) or is_new_class or (bool(words) and not self.numeric)
-            return is_wordy and n_repeated <= len(words) / 2
-        if n_repeated:
-            return False
-        if len(above_numbers) >= len(values):
-            return True
+            is_wordy = n_above_numbers or is_new_class or (words and not self.numeric)
+            return bool(is_wordy) and n_repeated <= len(words) / 2
+        if n_repeated or n_above_numbers >= len(values):
+            return not n_repeated
         # Numbers as names: 0, 1, 2, ... from a data frame, or years, or wavelengths.
-        if not _is_rising(values) or all(cell in below[column] for column, cell in enumerate(row)):
+        is_rising = len(values) > 1 and (np.diff(np.fmin(*read_numbers(pa.array(values)).T)) > 0).all()
+        if not is_rising or all(cell in below[column] for column, cell in enumerate(row)):
             return False
         first = 0 if len(values) < 5 else int(values[0] == "1")  # Real rows begin 1, 2, 3 often enough.
-        counting = len(values) > 2 and values == [str(first + step) for step in range(len(values))]
-        years = _are_years(values) and not (body and _are_years(self._values_in(index + 1)))
-        return bool(above_numbers) or (is_new_class and len(values) > 2) or counting or years
+        counting = values == [str(first + step) for step in range(len(values))]
+        years = _are_years(values) and not (self.rows[index + 1 :] and _are_years(self._values_in(index + 1)))
+        return bool(n_above_numbers) or ((is_new_class or counting) and len(values) > 2) or years
 
 
-def _is_value(cell: str) -> bool:
-    return is_number(cell) or looks_like_date(cell)
-
-
-def _is_rising(cells: list[str]) -> bool:
-    values = np.fmin(*read_numbers(cells).T)
-    return len(cells) > 1 and bool((np.diff(values) > 0).all())
-
-
-def _are_years(cells: list[str]) -> bool:
+def _are_years(cells: Iterable[str]) -> bool:
     return all(re.fullmatch(r"(19|20)\d\d", cell) for cell in cells)
 
 
-def _unique_names(cells: list[str], notes: Notes) -> list[str]:
+def unique_names(cells: list[str], notes: Notes) -> list[str]:
     names: dict[str, None] = {}
     written = set(cells)
     for position, cell in enumerate(cells):
@@ -221,27 +232,3 @@ def _unique_names(cells: list[str], notes: Notes) -> list[str]:
             notes.warn(f"Two columns are named {quoted(cell)}. The later one is now {quoted(name)}.")
         names[name] = None
     return list(names)
-
-
-def _blocks(rows: Iterator[Row], names: list[str], unit: str) -> Iterator[Block]:
-    even = _of_one_width(rows, len(names), unit)
-    while batch := list(itertools.islice(even, max(1000, CELLS_IN_A_BLOCK // len(names)))):
-        lines, cells = zip(*batch, strict=True)
-        yield Block(dict(zip(names, np.array(cells, dtype=TEXT).T, strict=True)), np.array(lines))
-
-
-def _of_one_width(rows: Iterator[Row], width: int, unit: str) -> Iterator[Row]:
-    for line, cells in rows:
-        if len(cells) == width:
-            yield line, cells
-        elif unit == "row" and not "".join(cells[width:]).strip():  # The rows of a sheet end anywhere.
-            yield line, (cells + [""] * width)[:width]
-        elif not "".join(cells).strip():
-            continue
-        elif len(cells) > width and not "".join(cells[width:]).strip():
-            yield line, cells[:width]
-        else:
-            raise TableError(
-                f"{unit.capitalize()} {line} has {counted(len(cells), 'field')} where the table has {width}. "
-                f"It begins {quoted(', '.join(cells[:4]))}. Correct or remove it."
-            )

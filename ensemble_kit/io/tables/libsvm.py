@@ -1,93 +1,78 @@
 """The libsvm format (`label index:value ...`), through scikit-learn."""
 
-import contextlib
 import io
 import itertools
 import re
-from collections.abc import Iterator, Sequence
-from pathlib import Path
-from typing import Any
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
-from ensemble_kit.io.tables.delimited import open_bytes
-from ensemble_kit.io.tables.records import Block, Notes, Source, TableError, quoted
+from ensemble_kit.io.tables.records import Block, Notes, Request, Source, TableError, quoted
 
 MOST_COLUMNS = 1_000_000
 MOST_DENSE_CELLS = 10_000_000
 LINES_IN_A_BLOCK = 50_000
-_LABEL = re.compile(rb"[-+.\deE]+")
-_LABEL_AND_PAIRS = re.compile(rb"[-+.\deE]+(\s+(qid|\d+):[-+.\w]*)+")
 
 
-def is_libsvm(path: Path) -> bool:
-    with open_bytes(path) as file:
-        rows = filter(None, map(_content, file.read(2**16).splitlines()))
-    first = next((row for row in rows if not _LABEL.fullmatch(row)), b"")  # A row of zeros is only a label.
-    return bool(_LABEL_AND_PAIRS.fullmatch(first[:1000].rpartition(b" ")[0] if len(first) > 1000 else first))
+def is_libsvm(head: list[str]) -> bool:
+    rows = (row for row in map(str.split, map(_content, head)) if len(row) > 1)  # Zeros are left out.
+    return bool(re.fullmatch(r"[-+.\deE]+( (qid|\d+):[-+.\w]*)+", " ".join(next(rows, [])[:100])))
 
 
-@contextlib.contextmanager
-def open_libsvm(path: Path, expected: Sequence[str], notes: Notes) -> Iterator[Source]:
+def open_libsvm(lines: Iterator[str], request: Request, first_index: int) -> Source:
     """A column is named after its index in the file, so that two files agree whichever indices they use."""
-    with open_bytes(path) as file:
-        rows = ((line, row) for line, row in enumerate(map(_content, file), start=1) if row)
-        if expected:
-            indices = [int(name[8:]) for name in expected if re.fullmatch(r"feature_\d+", name)]
-            batches = iter(lambda: list(itertools.islice(rows, LINES_IN_A_BLOCK)), [])
-            blocks = (_block(batch, indices, notes) for batch in batches)
-        else:  # Only the whole file shows how many columns there are.
-            blocks = (_block(batch, None, notes) for batch in [list(rows)])
-        first = next(blocks)
-        yield Source(list(first.columns), itertools.chain([first], blocks), unit="line")
+    rows = ((line, row) for line, row in enumerate(map(_content, lines), start=1) if row)
+    indices = [int(name[8:]) for name in request.columns if re.fullmatch(r"feature_\d+", name)]
+    indices = indices or list(range(first_index, first_index + request.width))
+    size = LINES_IN_A_BLOCK if indices else None  # Only a model or the whole file shows the width.
+    batches = iter(lambda: list(itertools.islice(rows, size)), [])
+    blocks = (_block(batch, indices, request.notes) for batch in batches)
+    first = next(blocks)
+    return Source(list(first.columns), itertools.chain([first], blocks), unit="line", labels=("qid", "label"))
 
 
-def _content(line: bytes) -> bytes:
-    return line.removeprefix(b"\xef\xbb\xbf").partition(b"#")[0].strip()
+def first_index(lines: Iterator[str], width: int) -> int:
+    """Whether indices count from 0 or from 1, for a model that knows only how many columns there are."""
+    for line in lines:
+        if found := re.search(rf"\s(0|{width}):", _content(line)):
+            return min(1, int(found[1]))
+    return 1
 
 
-def _block(rows: list[tuple[int, bytes]], indices: list[int] | None, notes: Notes) -> Block:
+def _content(line: str) -> str:
+    return line.partition("#")[0].strip()
+
+
+def _block(rows: list[tuple[int, str]], indices: list[int], notes: Notes) -> Block:
     matrix, labels, queries = _load(rows)
-    if indices is None:
+    if not indices:
         if matrix.shape[1] > MOST_COLUMNS:
             raise TableError(f"The file has {matrix.shape[1]:,} columns, and the limit is {MOST_COLUMNS:,}.")
         indices = list(range(0 if (matrix.indices == 0).any() else 1, matrix.shape[1]))
     elif not np.isin(matrix.indices, indices).all():
         notes.warn("The file has indices that the model was not trained on. They are ignored.")
     matrix.resize(len(rows), max(matrix.shape[1], max(indices, default=0) + 1))
-    matrix = matrix[:, indices]
-    names = [f"feature_{index}" for index in indices]
-    n_cells = len(rows) * len(names)
+    matrix, n_cells = matrix[:, indices].tocsc(), len(rows) * len(indices)
     if n_cells <= MOST_DENSE_CELLS or matrix.nnz > n_cells / 2:
-        frame = pd.DataFrame(matrix.toarray(), columns=names)
-    else:
-        frame = pd.DataFrame.sparse.from_spmatrix(matrix, columns=names)
-    columns = {name: _with_zeros(column) for name, column in frame.items()}
-    if len(queries) == len(rows):
-        columns["qid"] = pd.Series(queries)
+        arrays = matrix.toarray().T
+    else:  # `DataFrame.sparse.from_spmatrix` fills the gaps with NaN in some releases of pandas.
+        arrays = (pd.arrays.SparseArray.from_spmatrix(matrix[:, [j]]) for j in range(len(indices)))
+    columns = {f"feature_{index}": pd.Series(array) for index, array in zip(indices, arrays, strict=True)}
+    columns |= {"qid": pd.Series(queries)} if len(queries) == len(rows) else {}
     return Block(columns | {"label": pd.Series(labels)}, np.array([line for line, _ in rows]))
 
 
-def _with_zeros(column: pd.Series) -> pd.Series:
-    """Some releases of pandas fill the gaps of a sparse matrix with NaN."""
-    if isinstance(column.dtype, pd.SparseDtype) and column.dtype.fill_value != 0:
-        stored = column.array
-        return pd.Series(pd.arrays.SparseArray(stored.sp_values, stored.sp_index, fill_value=0.0))
-    return column
-
-
-def _load(rows: list[tuple[int, bytes]]) -> Any:
+def _load(rows: list[tuple[int, str]]) -> tuple[sparse.csr_matrix, np.ndarray, np.ndarray]:
     from sklearn.datasets import load_svmlight_file
 
     try:
-        text = io.BytesIO(b"\n".join(row for _, row in rows))
+        text = io.BytesIO("\n".join(row for _, row in rows).encode())
         return load_svmlight_file(text, zero_based=True, query_id=True)
     except (ValueError, OverflowError) as error:
         if len(rows) > 1:  # scikit-learn does not say which line is at fault, so halve until one is left.
             _load(rows[: len(rows) // 2])
             _load(rows[len(rows) // 2 :])
         line, row = rows[0]
-        raise TableError(
-            f"Line {line} is not in libsvm format ({error}): {quoted(row.decode(errors='replace'))}."
-        ) from None
+        raise TableError(f"Line {line} is not in libsvm format ({error}): {quoted(row)}.") from None

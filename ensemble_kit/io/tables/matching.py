@@ -1,34 +1,40 @@
-"""Reads a file with the columns and types that training had, not with types guessed afresh."""
+"""Reads a file with the columns, types and readings that training had, not with ones guessed afresh."""
 
 import contextlib
-import numbers
+import functools
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
 
 import attrs
 import numpy as np
 import pandas as pd
+import pyarrow.compute as pc
 
 from ensemble_kit.data.schema import Column, Schema
-from ensemble_kit.io.tables.columns import TRUTH_VALUES, ColumnReader
+from ensemble_kit.data.text_numbers import is_number
+from ensemble_kit.io.tables.columns import ColumnReader
 from ensemble_kit.io.tables.formats import open_table
-from ensemble_kit.io.tables.numbers import read_number
+from ensemble_kit.io.tables.names import find_columns, loosely
 from ensemble_kit.io.tables.records import (
     Block,
     Notes,
     ReadingOptions,
+    Request,
     Source,
     TableError,
-    as_text,
     counted,
-    is_text,
     listed,
     quoted,
 )
-from ensemble_kit.io.tables.training import Table, read_weights, rows_with_a_target, whole_file
-from ensemble_kit.io.tables.words import find_columns, loosely, tidy
+from ensemble_kit.io.tables.training import (
+    Table,
+    column_readers,
+    read_weights,
+    rows_with_a_target,
+    whole_file,
+)
+from ensemble_kit.io.tables.values import KINDS, NUMBER, as_text, read_numbers, tidy, truth_as_digits
 
 
 @attrs.frozen
@@ -43,24 +49,27 @@ def stream_table(
 ) -> Iterator[tuple[list[str], Iterator[Batch]]]:
     """The names of the kept columns, and every row of the file, a block at a time."""
     wanted = [str(name) for name in schema.names]
-    with open_table(path, options, notes, wanted if schema.has_names else ()) as source:
+    columns, width = (wanted, 0) if schema.has_names else ([], len(wanted))
+    request = Request(options, notes, columns, width, trained=_reading(schema.columns[0]))
+    with open_table(path, request) as source:
         kept = find_columns(keep, source.names, "to keep")
         if schema.has_names:
             found = _locate(wanted, wanted, source, kept, notes)
-        elif not (found := _by_position(wanted, source.names, kept)):
+        elif not (found := _by_position(wanted, source, kept)):
             raise TableError(
                 f"The model was fitted on {counted(len(wanted), 'column')} without names, and the file has "
                 f"{len(source.names)}. Name any others with --keep."
             )
-        features = _Features(schema, [found[name] for name in wanted], ColumnReader(source, options, notes))
+        features = [
+            _Feature.of(column, found[str(column.name)], source, request) for column in schema.columns
+        ]
 
         def batches() -> Iterator[Batch]:
-            for block in source.blocks:
-                X = features.read(block)
-                yield Batch(
-                    X if schema.has_names else X.to_numpy(), [as_text(block.columns[n]) for n in kept]
-                )
-            features.report_unseen()
+            for block in (block for block in source.blocks if len(block.lines)):
+                X = pd.DataFrame({feature.column.name: feature.read(block) for feature in features})
+                cells = [np.array(pc.utf8_ltrim(as_text(block.columns[name]), " ")) for name in kept]
+                yield Batch(X if schema.has_names else X.to_numpy(), cells)
+            _report_unseen(features, notes)
 
         yield kept, batches()
 
@@ -73,22 +82,29 @@ def read_test_table(path: Path, training: Table, options: ReadingOptions) -> Tab
     target = str(training.y.name)
     weight = None if training.weights is None else str(training.weights.name)
     wanted = [*schema.names, target, *filter(None, [weight])]
-    with open_table(path, options, notes, wanted) as source:
+    request = Request(options, notes, wanted, trained=_reading(schema.columns[0]))
+    with open_table(path, request) as source:
         found = _locate(wanted, training.names_in_file, source, [], notes)
-        reader = ColumnReader(source, options, notes)
         block = whole_file(source, notes)
+        readers = column_readers(block, source, request)
         if training.y.dtype.kind in "biuf":
-            y = pd.Series(reader.as_numbers(block, found[target]))
+            y = readers[found[target]].read(block, NUMBER)
         else:
-            y = reader.levels(block, found[target], real=frozenset(training.y)).as_series()
-        block, y = rows_with_a_target(block, y.rename(target), reader)
-        features = _Features(schema, [found[name] for name in schema.names], reader)
-        X = features.read(block)
-        features.report_unseen()
-        weights = None if weight is None else read_weights(reader, block, found[weight])
-    if training.y.dtype.kind == "b":
-        y = y.astype(bool)
-    return Table(X=X, y=y, lines=block.lines, notes=notes, weights=weights, unit=source.unit)
+            y = readers[found[target]].levels(block, frozenset(map(str, training.y.unique()))).as_series()
+        block, y = rows_with_a_target(block, y.rename(target), source, notes)
+        features = [_Feature.of(column, found[column.name], source, request) for column in schema.columns]
+        for reader in (feature.reader for feature in features):  # All rows are here to show their own ways.
+            stored = {reader.reading.pop(kind.option, "") for kind in KINDS}
+            reader.ways_elsewhere = functools.partial(lambda ways, kind: ways & {*kind.ways}, stored)
+        X = pd.DataFrame({feature.column.name: feature.read(block) for feature in features})
+        _report_unseen(features, notes)
+        weights = None if weight is None else read_weights(readers[found[weight]], block)
+    y = y.astype(bool) if training.y.dtype.kind == "b" else y
+    return Table(X, y, block.lines, notes, weights, unit=source.unit)
+
+
+def _reading(column: Column) -> dict[str, str]:
+    return {key: value for key, value in (column.reading or {}).items() if isinstance(value, str)}
 
 
 def _locate(
@@ -104,7 +120,7 @@ def _locate(
     found |= {n: alike[loosely(n)][0] for n in wanted if n not in exact and len(alike[loosely(n)]) == 1}
     absent = [name for name in wanted if name not in found]
     has_header = source.unnamed != exact
-    if absent and not has_header and (found := _by_position(order, source.names, kept)):
+    if absent and not has_header and (found := _by_position(order, source, kept)):
         notes.tell(f"Its columns are taken to be, in order, {listed(order)}.")
     elif absent:
         raise TableError(
@@ -116,7 +132,8 @@ def _locate(
     return found
 
 
-def _by_position(order: Sequence[str], names: list[str], kept: list[str]) -> dict[str, str]:
+def _by_position(order: Sequence[str], source: Source, kept: list[str]) -> dict[str, str]:
+    names = [name for name in source.names if name not in (*source.index, *source.labels)]
     for candidates in (names, [name for name in names if name not in kept]):
         if len(candidates) == len(order):
             return dict(zip(order, candidates, strict=True))
@@ -124,78 +141,50 @@ def _by_position(order: Sequence[str], names: list[str], kept: list[str]) -> dic
 
 
 @attrs.define
-class _Features:
-    """Turns blocks into the table that a model expects, and counts the categories that it never saw."""
+class _Feature:
+    """Reads a column as a model expects it, and counts the categories that the model never saw."""
 
-    schema: Schema
-    names_in_file: list[str]
+    column: Column
     reader: ColumnReader
-    _lookups: dict[str, "_Categories"] = attrs.field(factory=dict, init=False)
-
-    def read(self, block: Block) -> pd.DataFrame:
-        pairs = zip(self.schema.columns, self.names_in_file, strict=True)
-        return pd.DataFrame({column.name: self._column(block, column, name) for column, name in pairs})
-
-    def report_unseen(self) -> None:
-        for name, categories in self._lookups.items():
-            if categories.n_unseen:
-                examples = listed([cell for cell, _ in categories.examples.most_common(3)])
-                self.reader.notes.warn(
-                    f"Column {quoted(name)} has unseen categories in {counted(categories.n_unseen, 'row')} "
-                    f"(such as {examples}). They count as missing."
-                )
-
-    def _column(self, block: Block, column: Column, name: str) -> Any:
-        cells = block.columns[name]
-        if column.categories is not None:
-            if name not in self._lookups:
-                self._lookups[name] = _Categories.of(column.categories)
-            return self._lookups[name].read(self.reader, block, name)
-        if column.kind == "date":
-            return self.reader.as_dates(block, name)
-        if not is_text(cells) and (column.kind != "number" or cells.dtype.kind == "f"):
-            return cells  # As it is, so that a sparse column stays sparse.
-        if column.kind == "duration":
-            try:
-                return pd.to_timedelta(self.reader.levels(block, name).as_series())
-            except ValueError as error:
-                raise TableError(f"Column {quoted(name)} held durations in training: {error}.") from error
-        return self.reader.as_numbers(block, name)
-
-
-@attrs.define
-class _Categories:
-    """Finds a stored category from the text of a cell, whatever type the category has."""
-
-    by_text: dict[str, Any]
-    by_number: dict[Any, Any]
-    real: frozenset[str]
+    by_text: dict[str, object]
+    by_number: dict[object, object]
     n_unseen: int = 0
     examples: Counter[str] = attrs.field(factory=Counter)
 
     @classmethod
-    def of(cls, categories: Sequence[Any]) -> "_Categories":
-        by_text = {tidy(str(category)): category for category in categories}
-        by_text |= {category: category for category in categories if isinstance(category, str)}
-        by_number = {c: c for c in categories if isinstance(c, numbers.Real | np.bool_)}
-        return cls(by_text, by_number, frozenset(by_text) - {""})
+    def of(cls, column: Column, name: str, source: Source, request: Request) -> "_Feature":
+        missing = [*(column.reading or {}).get("missing", ()), *request.options.missing]
+        categories = column.categories or ()
+        by_text = {tidy(str(c)): c for c in categories} | {c: c for c in categories if isinstance(c, str)}
+        by_number = {c: c for c in categories if is_number(c)}
+        if not source.separator:  # A sheet stores the postcode 01234 as a number.
+            by_number |= {int(text): c for text, c in by_text.items() if text.isdecimal()}
+        return cls(column, ColumnReader(name, source, request, _reading(column), missing), by_text, by_number)
 
-    def read(self, reader: ColumnReader, block: Block, name: str) -> pd.Series:
-        levels = reader.levels(block, name, self.real)
-        values = [self._find(cell) for cell in levels.cells]
-        unseen = {
-            cell: int(count)
-            for cell, value, count in zip(levels.cells, values, levels.counts, strict=True)
-            if value is None
-        }
+    def read(self, block: Block) -> pd.Series:
+        if self.column.categories is None:
+            return self.reader.read(block, next((k for k in KINDS if k.noun == self.column.kind), NUMBER))
+        levels = self.reader.levels(block, real=frozenset(self.by_text) - {""})
+        texts = levels.cells.to_pylist()
+        found = [self.by_text.get(text) for text in texts]
+        if self.by_number:
+            mark = self.reader.request.options.decimal or self.reader.reading.get("decimal")
+            numbers = NUMBER.choose(read_numbers(truth_as_digits(levels.cells)), mark)
+            exact = [int(text) if text.isdecimal() else n for text, n in zip(texts, numbers, strict=True)]
+            found = [self.by_number.get(n) if c is None else c for c, n in zip(found, exact, strict=True)]
+        unseen = {text: int(n) for text, n, c in zip(texts, levels.counts, found, strict=True) if c is None}
         self.n_unseen += sum(unseen.values())
         if len(self.examples) < 100:  # An ID column would fill the memory.
             self.examples.update(unseen)
-        stored = np.fromiter(values, dtype=object, count=len(values))
-        return pd.Series(levels.spread(stored)).infer_objects()
+        stored = np.fromiter([*found, None], dtype=object, count=len(found) + 1)
+        return pd.Series(stored[levels.codes], dtype=object)
 
-    def _find(self, cell: str) -> Any:
-        if cell in self.by_text or not self.by_number:
-            return self.by_text.get(cell)
-        with_point, with_comma = read_number(TRUTH_VALUES.get(cell.lower(), cell))
-        return self.by_number.get(with_point, self.by_number.get(with_comma))
+
+def _report_unseen(features: list[_Feature], notes: Notes) -> None:
+    for feature in features:
+        if feature.n_unseen:
+            examples = listed([cell for cell, _ in feature.examples.most_common(3)])
+            notes.warn(
+                f"Column {quoted(feature.reader.name)} has unseen categories in "
+                f"{counted(feature.n_unseen, 'row')} (such as {examples}). They count as missing."
+            )

@@ -1,14 +1,17 @@
-"""What the steps of reading hand to one another."""
+"""What the steps of reading hand to one another, and the wording of their messages."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TypeAlias
 
 import attrs
 import numpy as np
+import pandas as pd
+import pyarrow as pa
 from attrs.validators import in_, optional
 
-TEXT = np.dtypes.StringDType()  # A quarter of the memory of Python strings.
-CELLS_IN_A_BLOCK = 500_000
+# Text whose meaning is still to be decided, or a column that has a type.
+Cells: TypeAlias = pa.ChunkedArray | pd.Series
+BLOCK_SIZE = 2**21  # Characters of text, or about as many bytes.
 
 
 class TableError(ValueError):
@@ -19,19 +22,22 @@ class TableWarning(UserWarning):
     """Part of the file was left out, or looks like a slip."""
 
 
-def _as_tuple(value: str | int | Sequence[str | int]) -> tuple[str, ...]:
-    return (str(value),) if isinstance(value, str | int) else tuple(map(str, value))
+def _as_tuple(value: str | float | Sequence[str | float]) -> tuple[str, ...]:
+    return (str(value),) if isinstance(value, str | int | float) else tuple(map(str, value))
 
 
-def _spelt_out(separator: str | None) -> str | None:
-    return "\t" if separator in ("tab", r"\t") else separator
+def _one_character(separator: str | None) -> str | None:
+    separator = "\t" if separator in ("tab", r"\t") else separator
+    if separator is not None and len(separator) != 1:
+        raise TableError(f"The separator must be one character, or 'tab', not {separator!r}.")
+    return separator
 
 
 @attrs.frozen(kw_only=True)
 class ReadingOptions:
     """Settles what a file leaves open. `None` means that it is worked out from the file."""
 
-    separator: str | None = attrs.field(default=None, converter=_spelt_out)
+    separator: str | None = attrs.field(default=None, converter=_one_character)
     encoding: str | None = None
     header: bool | None = None
     sheet: str | None = None
@@ -39,11 +45,6 @@ class ReadingOptions:
     dates: str | None = attrs.field(default=None, validator=optional(in_(("month-first", "day-first"))))
     missing: tuple[str, ...] = attrs.field(default=(), converter=_as_tuple)
     category: tuple[str, ...] = attrs.field(default=(), converter=_as_tuple)
-
-    @separator.validator
-    def _is_one_character(self, _: Any, separator: str | None) -> None:
-        if separator is not None and len(separator) != 1:
-            raise TableError(f"The separator must be one character, or 'tab', not {separator!r}.")
 
 
 @attrs.define
@@ -60,18 +61,29 @@ class Notes:
 
 
 @attrs.frozen
+class Request:
+    """What is known before a file is opened, and where to report on it."""
+
+    options: ReadingOptions
+    notes: Notes
+    columns: Sequence[str] = ()  # A model's columns.
+    width: int = 0  # The number of a model's columns, if they have no names.
+    target: str | int | None = None
+    trained: dict[str, str] = attrs.field(factory=dict)  # The encoding and separator of training, if unusual.
+
+
+@attrs.frozen
 class Block:
-    """Consecutive rows of a file, with the line on which each begins.
+    """Rows of a file, with the line on which each begins."""
 
-    A column is an array of `TEXT` that has yet to be given a type, or a pandas Series if the file has types.
-    """
-
-    columns: dict[str, Any]
+    columns: dict[str, Cells]
     lines: np.ndarray
 
     def rows(self, chosen: np.ndarray) -> "Block":
         columns = {
-            name: cells[chosen] if is_text(cells) else cells[chosen].reset_index(drop=True)
+            name: cells[chosen].reset_index(drop=True)
+            if isinstance(cells, pd.Series)
+            else cells.filter(chosen)
             for name, cells in self.columns.items()
         }
         return Block(columns, self.lines[chosen])
@@ -85,19 +97,12 @@ class Source:
     blocks: Iterator[Block]
     unnamed: frozenset[str] = frozenset()  # Names that we made up.
     unit: str = "row"  # What the user would call a row's place: a "line" in a text file.
-    separator: str | None = None
-
-
-def is_text(cells: Any) -> bool:
-    return isinstance(cells, np.ndarray)
-
-
-def as_text(cells: Any) -> np.ndarray:
-    """A column of a `Block` as a CSV file would have it."""
-    if is_text(cells):
-        return cells
-    text = [str(cell).removesuffix(".0") if isinstance(cell, float) else str(cell) for cell in cells.tolist()]
-    return np.where(cells.isna(), "", np.array(text, dtype=TEXT))
+    separator: str = ""
+    encoding: str = ""
+    sheet: str = ""  # Which sheet this is, in words, if there are several.
+    index: Sequence[str] = ()  # Columns that the file declares to be row labels,
+    categories: Sequence[str] = ()  # to be categories,
+    labels: Sequence[str] = ()  # or not to be features.
 
 
 def counted(count: int, noun: str) -> str:
@@ -110,6 +115,6 @@ def quoted(value: object) -> str:
     return repr(text if len(text) <= 60 else text[:57] + "...")
 
 
-def listed(values: Sequence[Any], most: int = 5) -> str:
+def listed(values: Sequence[object], most: int = 5) -> str:
     shown = ", ".join(quoted(value) if isinstance(value, str) else str(value) for value in values[:most])
     return shown + (f" and {len(values) - most:,} more" if len(values) > most else "")

@@ -1,6 +1,9 @@
 """Reads a whole file as features and a target."""
 
+import functools
+import json
 import os
+import re
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,23 +12,31 @@ from typing import Any
 import attrs
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
-from ensemble_kit.io.tables.columns import ColumnReader, whole_if_possible
+from ensemble_kit.data.schema import READINGS
+from ensemble_kit.io.tables.columns import ColumnReader, ways_in_table
 from ensemble_kit.io.tables.formats import open_table
-from ensemble_kit.io.tables.layout import is_padding, without_padding_rows
+from ensemble_kit.io.tables.layout import is_blank, without_padding_rows
+from ensemble_kit.io.tables.names import find_column, find_columns, loosely
 from ensemble_kit.io.tables.records import (
     Block,
+    Cells,
     Notes,
     ReadingOptions,
+    Request,
     Source,
     TableError,
     TableWarning,
     counted,
-    is_text,
     listed,
     quoted,
 )
-from ensemble_kit.io.tables.words import MISSING_ANYWHERE, find_column, find_columns
+from ensemble_kit.io.tables.values import DATE, MISSING, NUMBER, SPREADSHEET_ERRORS, whole_if_possible
+
+_AS_WRITTEN = (MISSING | SPREADSHEET_ERRORS) - {""}
+# What pandas, R, readr, data.table and Spark call row numbers that they write, or read back without a name.
+_INDEX_NAMES = re.compile(r"Unnamed: 0(\.\d+)*|index|level_0|__index_level_0__|row[._]?names?|\.\.\.1|_c0")
 
 
 @attrs.frozen(kw_only=True)
@@ -39,7 +50,7 @@ class Roles:
     group: str | None = None
 
 
-@attrs.frozen(kw_only=True)
+@attrs.frozen
 class Table:
     """`y`, `weights` and `groups` bear the names of their columns. `lines` says where each row was."""
 
@@ -60,14 +71,15 @@ def read_table(
     drop: str | Sequence[str] = (),
     **options: Any,
 ) -> tuple[pd.DataFrame, pd.Series | None]:
-    """Reads a CSV (or kin), Parquet, xlsx or libsvm file as `X, y`.
+    """Reads a CSV (or kin), Parquet, spreadsheet, ARFF or libsvm file as `X, y`.
 
     `target` is a column's name, in any letter case, or its position; with `None`, `y` is `None`. `drop` names
     columns to leave out. `options` settle what the file leaves open: `separator`, `encoding`, `header`,
     `sheet`, `decimal`, `dates`, `missing` and `category` (see docs/files.md).
 
     Anything left out, such as rows with no target, is reported by a `TableWarning`. Where the file could mean
-    two things, a `TableError` names the column and the line.
+    two things, a `TableError` names the column and the line. `X.attrs` records how each column was read.
+    A model fitted on `X` stores that, and `ensemble-kit predict` reads new files in the same way.
     """
     roles = Roles(
         target=target, has_target=target is not None, drop=[drop] if isinstance(drop, str) else drop
@@ -80,84 +92,148 @@ def read_table(
 
 
 def read_training_table(path: Path, roles: Roles, options: ReadingOptions) -> Table:
-    notes = Notes()
-    with open_table(path, options, notes) as source:
+    request = Request(options, notes := Notes(), target=roles.target)
+    with open_table(path, request) as source:
         block = whole_file(source, notes)
-        names = [name for name in source.names if not is_padding(block, name, source)]
+        names = _usable_names(block, source, roles, request)
         dropped = find_columns(map(str, roles.drop), names, "to drop")
         weight = None if roles.weight is None else find_column(roles.weight, names, "for the weights")
         group = None if roles.group is None else find_column(roles.group, names, "for the groups")
         target = _find_target(roles, names, [*dropped, weight, group])
         taken = {*dropped, weight, group, target}
-        features = [name for name in names if name not in taken]
-        if not features:
-            raise TableError(
-                f"No column is left to learn from; the file has only {listed(names)}."
-                + (" If it has more, pass --separator." if len(names) == 1 else "")
-            )
-        categories = set(find_columns(options.category, names, "to read as categories"))
-        reader = ColumnReader(source, options, notes)
+        if not (features := [name for name in names if name not in taken]):
+            hint = " If it has more, pass --separator." if len(names) == 1 else ""
+            raise TableError(f"No column is left to learn from; the file has only {listed(names)}.{hint}")
+        categories = {*find_columns(options.category, names, "to read as categories"), *source.categories}
+        readers = column_readers(block, source, request)
 
-        y = None
-        if target is not None:
-            block, y = rows_with_a_target(block, _column(reader, block, target, target in categories), reader)
-        X = pd.DataFrame({name: _column(reader, block, name, name in categories) for name in features})
-        if empty := [name for name in features if X[name].isna().all()]:
-            notes.warn(f"No values at all in {counted(len(empty), 'column')}: {listed(empty)}.")
-        groups = None
+        y = groups = None
+        if target in categories:
+            y = readers[target].levels(block, _AS_WRITTEN).as_series()
+        elif target is not None:
+            y = readers[target].infer(block, (NUMBER, DATE))
+        if y is not None:
+            block, y = rows_with_a_target(block, y.rename(target), source, notes)
         if group is not None:
-            groups = _column(reader, block, group, as_written=True)
-            _require(groups.notna(), block, reader, f"has no group in column {quoted(group)}")
-        weights = None if weight is None else read_weights(reader, block, weight)
-    return Table(
-        X=X,
-        y=y,
-        lines=block.lines,
-        notes=notes,
-        weights=weights,
-        groups=groups,
-        unit=source.unit,
-        names_in_file=source.names,
-    )
+            groups = readers[group].levels(block, _AS_WRITTEN).as_series().rename(group)
+            _require(groups.notna(), block, source, f"has no group in column {quoted(group)}")
+        weights = None if weight is None else read_weights(readers[weight], block)
+        X = _read_features(block, [readers[name] for name in features], categories, notes)
+    matched = {code for reader in readers.values() for code in reader.matched}
+    if unmatched := [code for code in options.missing if code not in matched]:
+        notes.warn(f"No cell matches --missing {listed(unmatched)}.")
+    # As text, because pandas copies `attrs` deeply at every step.
+    X.attrs[READINGS] = json.dumps(_readings([readers[name] for name in X], source, options))
+    return Table(X, y, block.lines, notes, weights, groups, source.unit, source.names)
 
 
 def whole_file(source: Source, notes: Notes) -> Block:
-    blocks = list(source.blocks)
-    if blocks:
-        block = blocks[0]
-        has_text = any(map(is_text, block.columns.values()))
-        if len(blocks) > 1:
-            join = np.concatenate if has_text else lambda parts: pd.concat(parts, ignore_index=True)
-            columns = {name: join([part.columns[name] for part in blocks]) for name in source.names}
-            block = Block(columns, np.concatenate([part.lines for part in blocks]))
-        block = without_padding_rows(block, source, notes) if has_text else block
+    if blocks := list(source.blocks):
+        columns = {name: _joined([block.columns[name] for block in blocks]) for name in source.names}
+        block = Block(columns, np.concatenate([block.lines for block in blocks]))
+        if not isinstance(columns[source.names[0]], pd.Series):
+            block = without_padding_rows(block, notes, source.unit)
         if len(block.lines):
             return block
     raise TableError(f"The file has a header ({listed(source.names, 3)}) but no rows.")
 
 
-def rows_with_a_target(block: Block, y: pd.Series, reader: ColumnReader) -> tuple[Block, pd.Series]:
-    known = y.notna().to_numpy()
-    if not known.any():
+def column_readers(block: Block, source: Source, request: Request) -> dict[str, ColumnReader]:
+    """Readers that ask the other columns where their own does not show how it is written."""
+    rows = np.arange(0, len(block.lines), 1 + len(block.lines) // 100)
+    sample = [
+        cells.take(rows) for cells in [*block.columns.values()][:50] if not isinstance(cells, pd.Series)
+    ]
+    elsewhere = functools.cache(lambda kind: ways_in_table(sample, kind) if sample else set())
+    return {
+        name: ColumnReader(name, source, request, {}, request.options.missing, elsewhere)
+        for name in source.names
+    }
+
+
+def rows_with_a_target(block: Block, y: pd.Series, source: Source, notes: Notes) -> tuple[Block, pd.Series]:
+    if not (known := y.notna().to_numpy()).any():
         raise TableError(f"The target {quoted(y.name)} has no values. Choose another with --target.")
-    if not known.all():
-        lines = block.lines[~known].tolist()
-        reader.notes.warn(
+    if lines := block.lines[~known].tolist():
+        notes.warn(
             f"Left out {counted(len(lines), 'row')} with no value for the target {quoted(y.name)}: "
-            f"{reader.source.unit}{'s' * (len(lines) > 1)} {listed(lines)}."
+            f"{source.unit}{'s' * (len(lines) > 1)} {listed(lines)}."
         )
         block, y = block.rows(known), y[known].reset_index(drop=True)
-    if pd.api.types.is_float_dtype(y):
-        _require(np.isfinite(y), block, reader, f"has an infinite target in column {quoted(y.name)}")
-        y = whole_if_possible(y.to_numpy(float)).rename(y.name)
+    if y.dtype.kind == "f":
+        _require(np.isfinite(y), block, source, f"has an infinite target in column {quoted(y.name)}")
+        y = whole_if_possible(y.astype(float))
     return block, y
 
 
-def read_weights(reader: ColumnReader, block: Block, name: str) -> pd.Series:
-    weights = reader.as_numbers(block, name)
-    valid = np.isfinite(weights) & (weights >= 0)
-    _require(valid, block, reader, f"has a missing, negative or infinite weight in column {quoted(name)}")
-    return pd.Series(weights, name=name)
+def read_weights(reader: ColumnReader, block: Block) -> pd.Series:
+    weights = reader.read(block, NUMBER).astype(float).rename(reader.name)
+    fault = f"has a missing, negative or infinite weight in column {quoted(reader.name)}"
+    _require(np.isfinite(weights) & (weights >= 0), block, reader.source, fault)
+    return weights
+
+
+def _joined(parts: list[Cells]) -> Cells:
+    if not isinstance(parts[0], pd.Series):
+        return pa.chunked_array([chunk for part in parts for chunk in part.chunks], pa.string())
+    column = pd.concat(parts, ignore_index=True) if len(parts) > 1 else parts[0]
+    return column.astype("category") if parts[0].dtype == "category" else column  # Blocks' levels may differ.
+
+
+def _usable_names(block: Block, source: Source, roles: Roles, request: Request) -> list[str]:
+    """All but the columns with neither name nor value, and an index that nobody asked for."""
+    asked = (roles.target, roles.weight, roles.group, *roles.drop, *request.options.category)
+    mentioned = {loosely(name) for item in map(str, asked) for name in (item, *item.split(","))}
+    if index := [name for name in source.index if loosely(name) not in mentioned]:
+        request.notes.warn(f"Left out the index, {listed(index)}.")
+    unusable = {*index, *(name for name in source.unnamed if is_blank(block.columns[name]).all())}
+    return [name for name in source.names if name not in unusable]
+
+
+def _read_features(
+    block: Block, readers: list[ColumnReader], categories: set[str], notes: Notes
+) -> pd.DataFrame:
+    columns: dict[str, pd.Series] = {}
+    for reader in readers:
+        if reader.name in categories:
+            columns[reader.name] = reader.levels(block, _AS_WRITTEN).as_series().astype("category")
+        else:
+            column = reader.infer(block).rename(reader.name)
+            if not columns and reader is not readers[-1] and _are_row_numbers(column, reader.source):
+                notes.warn(f"Left out column {quoted(reader.name)}, which holds saved row numbers.")
+            else:
+                columns[reader.name] = column
+        del block.columns[reader.name]  # Its memory is free for the next column's values.
+    if empty := [name for name, column in columns.items() if pd.isna(column.array).all()]:
+        notes.warn(f"No values at all in {counted(len(empty), 'column')}: {listed(empty)}.")
+    return pd.DataFrame(columns, copy=False)
+
+
+def _readings(readers: list[ColumnReader], source: Source, options: ReadingOptions) -> dict[str, object]:
+    """What a model stores of each column. docs/files.md lists the keys."""
+    shared: dict[str, object] = {"unit": "", "decimal": "."} if source.separator == "," else {"unit": ""}
+    for key in ("decimal", "dates"):  # A column that did not show its way gets that of the others.
+        if len(ways := {reader.reading.get(key) for reader in readers} - {None}) == 1:
+            shared[key] = ways.pop()
+    if options.missing:
+        shared["missing"] = list(options.missing)
+    if source.encoding and not source.encoding.lower().startswith("utf"):
+        shared["encoding"] = source.encoding
+    if source.separator not in ",;\t|":
+        shared["separator"] = source.separator
+    return {reader.name: shared | reader.reading for reader in readers}
+
+
+def _are_row_numbers(column: pd.Series, source: Source) -> bool:
+    """Whether a first column is a frame's index. The less that its name says so, the more its values must."""
+    has_header = len(source.unnamed) < len(source.names)
+    is_index = _INDEX_NAMES.fullmatch(str(column.name)) or (column.name in source.unnamed and has_header)
+    if column.dtype.kind not in "iu" or len(column) < 2 or column.min() < 0:
+        return False
+    if is_index:  # Rows may have been shuffled, left out, drawn again or joined.
+        return bool(column.nunique() > len(column) / 2 or (np.diff(column) == 1).mean() > 0.5)
+    may_be = column.name in source.unnamed or re.fullmatch(r"X(\.\d+)?", str(column.name))  # X is read.csv's.
+    return bool(may_be and len(column) >= 20 and column.iloc[0] <= 1 and (np.diff(column) == 1).all())
 
 
 def _find_target(roles: Roles, names: list[str], taken: list[str | None]) -> str | None:
@@ -173,14 +249,6 @@ def _find_target(roles: Roles, names: list[str], taken: list[str | None]) -> str
     return target
 
 
-def _column(reader: ColumnReader, block: Block, name: str, as_written: bool) -> pd.Series:
-    if as_written:
-        column = reader.levels(block, name, real=MISSING_ANYWHERE - {""}).as_series()
-    else:
-        column = reader.infer(block, name)
-    return column.rename(name)
-
-
-def _require(valid: Any, block: Block, reader: ColumnReader, fault: str) -> None:
+def _require(valid: pd.Series, block: Block, source: Source, fault: str) -> None:
     if not valid.all():
-        raise TableError(f"{reader.source.unit.capitalize()} {block.lines[np.argmin(valid)]} {fault}.")
+        raise TableError(f"{source.unit.capitalize()} {block.lines[np.argmin(valid)]} {fault}.")

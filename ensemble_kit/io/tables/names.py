@@ -1,4 +1,4 @@
-"""Text as people type it: stray spaces, spellings of "missing", and the names of columns."""
+"""The names of columns, as people type them."""
 
 import difflib
 import re
@@ -6,42 +6,6 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 
 from ensemble_kit.io.tables.records import TableError, listed, quoted
-
-SPREADSHEET_ERRORS = frozenset({"#DIV/0!", "#VALUE!", "#REF!", "#NAME?", "#NUM!", "#NULL!"})
-
-# Exact spellings, since "Na" is sodium and "Nan" a name. "None" and "-" are often real categories.
-MISSING_ANYWHERE = SPREADSHEET_ERRORS | {
-    *("", "?", "NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "NaN", "nan", "NaT", "NULL", "null", r"\N")
-}
-_MISSING_AMONG_NUMBERS = {word.casefold() for word in MISSING_ANYWHERE} | {
-    *(
-        "none",
-        "nil",
-        "n.a.",
-        "n.a",
-        "(null)",
-        "-nan",
-        ".",
-        "..",
-        "-",
-        "--",
-        "---",
-        "\N{EN DASH}",
-        "\N{EM DASH}",
-    )
-}
-
-
-def is_missing_number(cell: str) -> bool:
-    """Whether a cell in a column of numbers or dates says that there is no value."""
-    return cell.casefold() in _MISSING_AMONG_NUMBERS
-
-
-def tidy(cell: str) -> str:
-    """Removes differences that nobody can see: padding, no-break spaces, and how an accent is stored."""
-    if not cell.isascii():
-        cell = unicodedata.normalize("NFC", cell).replace("\N{NO-BREAK SPACE}", " ").replace("\ufeff", "")
-    return cell.rstrip("\0").strip()
 
 
 def loosely(text: str) -> str:

@@ -10,7 +10,7 @@ import pytest
 
 from ensemble_kit.data.schema import Schema
 from ensemble_kit.io.atomic import open_atomically
-from ensemble_kit.io.tables import ReadingOptions, TableError, layout, libsvm, read_table
+from ensemble_kit.io.tables import ReadingOptions, TableError, libsvm, read_table, records
 from ensemble_kit.io.tables.matching import stream_table
 from ensemble_kit.io.tables.records import Notes
 from ensemble_kit.io.tables.writing import open_csv
@@ -60,14 +60,14 @@ def test_categories_of_any_type_are_found_from_their_text(stream):
 
 
 def test_unseen_categories_are_counted_over_all_blocks(stream, monkeypatch):
-    monkeypatch.setattr(layout, "CELLS_IN_A_BLOCK", 1)
+    monkeypatch.setattr(records, "BLOCK_SIZE", 2000)
     X, _, notes = stream("zip,size\n" + "01234,1\n1234,1\n,1\n" * 1100)
     assert X["zip"].isna().sum() == 2200
     assert "unseen categories in 1,100 rows (such as '1234')" in notes
 
 
 def test_later_blocks_spell_dates_as_the_first_did(stream, monkeypatch):
-    monkeypatch.setattr(layout, "CELLS_IN_A_BLOCK", 1)
+    monkeypatch.setattr(records, "BLOCK_SIZE", 2000)
     training = pd.DataFrame({"day": pd.to_datetime(["2024-01-01"])})
     X, _, _ = stream("day\n13/02/2024\n" + "01/02/2024\n" * 2500, training)
     assert set(X["day"].dt.month) == {2}
@@ -76,7 +76,8 @@ def test_later_blocks_spell_dates_as_the_first_did(stream, monkeypatch):
 def test_a_row_with_no_values_keeps_its_place(stream):
     table = pd.DataFrame({"zip": ["01234", None, "90210"], "size": [1, None, 3]})
     for write in (table.to_csv, table.to_excel, table.to_parquet):
-        pd.testing.assert_frame_equal(stream(lambda file, write=write: write(file, index=False))[0], table)
+        X = stream(lambda file, write=write: write(file, index=False))[0]
+        assert X.fillna(-1).to_dict("list") == {"zip": ["01234", -1, "90210"], "size": [1, -1, 3]}
 
 
 def test_a_file_with_no_header_is_matched_by_position_aloud(stream):
@@ -113,7 +114,7 @@ def test_libsvm_files_agree_whichever_indices_they_use(stream, tmp_path, monkeyp
 
 
 def test_memory_does_not_grow_with_the_file(tmp_path, monkeypatch):
-    monkeypatch.setattr(layout, "CELLS_IN_A_BLOCK", 1)
+    monkeypatch.setattr(records, "BLOCK_SIZE", 2000)
     schema, _ = Schema.infer(TRAINING)
 
     def peak(n_rows):

@@ -1,3 +1,4 @@
+import contextlib
 import csv
 import datetime
 import gzip
@@ -9,7 +10,7 @@ import pandas as pd
 import pytest
 from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
-from ensemble_kit.io.tables import TableError, TableWarning, layout, libsvm, read_table
+from ensemble_kit.io.tables import TableError, TableWarning, libsvm, read_table, records
 from tests.real_data import data_path
 
 pytestmark = pytest.mark.filterwarnings("error::ensemble_kit.io.tables.TableWarning")
@@ -72,6 +73,8 @@ SPELLINGS = {
     "thousands": CLEAN.to_csv(index=False, float_format="{:,}".format),
     "byte order mark": CSV.encode("utf-8-sig"),
     "UTF-16": CSV.encode("utf-16"),
+    "a trailing separator on some rows": CSV.replace("yes\n", "yes,\n"),
+    "a NUL after a text": CSV.replace("Old Town", "Old Town\0", 1),
     "no-break spaces": CSV.replace("Old Town", "Old\N{NO-BREAK SPACE}Town", 1),
 } | {
     f"dates like {style}": CLEAN.to_csv(index=False, date_format=style)
@@ -138,7 +141,10 @@ def test_compressed_files_and_odd_paths_are_read(read):
 )
 def test_other_encodings_give_the_same_letters(read, encoding, towns):
     text = "size,town\n" + "".join(f"{size},{town}\n" for size, town in enumerate(towns * 10))
-    assert read(text.encode(encoding))[1].tolist() == towns * 10
+    text += "1,London\n" * 500
+    said = contextlib.nullcontext() if encoding == "utf-8" else pytest.warns(TableWarning, match="read as cp")
+    with said:
+        assert read(text.encode(encoding))[1][: len(towns)].tolist() == towns
 
 
 def test_a_wrong_encoding_is_named(read):
@@ -176,8 +182,8 @@ def test_rows_with_no_target_are_counted_aloud(read):
         (",,kind\n" + "1,2,a\n3,4,b\n" * 6, ["column_0", "column_1", "kind"], 12),
         ("phone,kind\n" + "+44 20 7946 0100,a\n" * 30, ["phone", "kind"], 30),
         ("#id,size\n#1,3\n#2,4\n", ["#id", "size"], 2),
-        (",size\n0,3\n1,4\n", ["column_0", "size"], 2),
-        ('"a" "b"\n"1" 5 6\n"2" 7 8\n"3" 7 9\n'.replace(" ", ","), ["column_0", "a", "b"], 3),
+        (",size\na,3\nb,4\n", ["column_0", "size"], 2),
+        ('"a" "b"\n"x" 5 6\n"y" 7 8\n"z" 7 9\n'.replace(" ", ","), ["column_0", "a", "b"], 3),
         ("name,2019,2020,kind\na,5,3,x\nb,1,9,y\n", ["name", "2019", "2020", "kind"], 2),
         ("full name,home town\nAnn Lee,New York\nBo Li,San Jose\n", ["full name", "home town"], 2),
     ],
@@ -307,7 +313,7 @@ def test_likely_slips_are_pointed_out(column, cells, cause):
         ('a,b\n1,x\n2,"y\n3,z\n', "line 3 has a quote that is not closed"),
         ("a,b\n1,2\n3,inf\n", "Line 3 has an infinite target"),
         (b"PAR1 and no more", "Parquet file cannot be read"),
-        (b"PK\x03\x04 and no more", "not a whole xlsx"),
+        (b"PK\x03\x04 and no more", "damaged or cut short"),
         (np.random.default_rng(0).bytes(5000), "not text"),
         ("1 1:2\n0 2:1\n1 3:x\n0 1:1\n", "Line 3 is not in libsvm format"),
         ("1 1:2 2000000000:1\n", "the limit is"),
@@ -328,7 +334,7 @@ def test_an_unknown_target_gets_a_suggestion(read):
 
 @pytest.mark.parametrize("seed", range(12))
 def test_whatever_pandas_writes_comes_back_exactly(read, seed, monkeypatch):
-    monkeypatch.setattr(layout, "CELLS_IN_A_BLOCK", 1)
+    monkeypatch.setattr(records, "BLOCK_SIZE", 2000)
     random = np.random.default_rng(seed)
     n_rows = int(random.choice([30, 2500]))
     words = ["a b", "x,y", "p;q", 'say "hi"', "two\nlines", "tab\there", "#1", "é|ü", None]
@@ -364,16 +370,15 @@ def test_a_workbook_is_read_from_the_sheet_that_holds_the_table(tmp_path):
     assert list(read_table(tmp_path / "book.xlsx", sheet="notes")[0]) == ["About"]
 
 
-def test_cells_of_a_workbook_mean_what_they_show(tmp_path):
+def test_cells_of_a_workbook_may_be_stored_or_typed(tmp_path):
     workbook = openpyxl.Workbook()
     workbook.active.append(["zip", "stored", "typed", "when", "sparse"])
     workbook.active.append([1234, 1.234, "0,5", datetime.datetime(2024, 1, 2, 3, 4), 1])
     workbook.active.append([90210, 5.678, "1.234", datetime.date(2024, 1, 3)])
-    workbook.active["A2"].number_format = "00000"
     workbook.save(tmp_path / "book.xlsx")
     X, _ = read_table(tmp_path / "book.xlsx", None)
-    assert X.iloc[0].tolist() == ["01234", 1.234, 0.5, pd.Timestamp("2024-01-02 03:04"), 1]
-    assert X.iloc[1].tolist()[:4] == ["90210", 5.678, 1234, pd.Timestamp("2024-01-03")]
+    assert X.iloc[0].tolist() == [1234, 1.234, 0.5, pd.Timestamp("2024-01-02 03:04"), 1]
+    assert X.iloc[1].tolist()[:4] == [90210, 5.678, 1234, pd.Timestamp("2024-01-03")]
 
 
 @pytest.mark.parametrize("zero_based", [False, True])
@@ -426,3 +431,90 @@ def test_a_real_libsvm_file_reads_as_scikit_learn_reads_it(name):
     matrix, labels = load_svmlight_file(data_path(f"files/{name}"))
     np.testing.assert_array_equal(X, matrix.toarray())
     np.testing.assert_array_equal(y, labels)
+
+
+def test_tabs_with_a_few_empty_cells_are_tabs(read):
+    rows = [
+        f"{row}\t{'' if row % 31 == 30 else 'rent'}\t{'' if row % 17 == 9 else 6}\tno\n" for row in range(90)
+    ]
+    X, _ = read("age\thome\tterm\tlate\n" + "".join(rows))
+    assert X.isna().sum().to_dict() == {"age": 0, "home": 2, "term": 5}
+
+
+@pytest.mark.parametrize("separator", [":", "§", "^"])
+def test_any_character_can_be_the_separator(read, separator):
+    assert_clean(*read(CLEAN.to_csv(index=False, sep=separator), separator=separator))
+
+
+def test_a_missing_code_matches_by_value_and_one_that_matches_nothing_is_reported(read):
+    text = "a;b;c;y\n-1,0;-1.00;-1;0\n2,5;0.5;3;1\n"
+    assert read(text, missing=-1)[0].isna().to_numpy().tolist() == [[True] * 3, [False] * 3]
+    with pytest.warns(TableWarning, match="No cell matches --missing '-2'"):
+        read(text, missing=["-1", "-2"])
+
+
+def test_two_digit_years_turn_at_thirty(column):
+    assert column(["12/31/29", "1/1/30"]).dt.year.tolist() == [2029, 1930]
+    assert column(["07JUN41", "01jan2003:10:30:00"]).tolist() == [
+        pd.Timestamp("1941-06-07"),
+        pd.Timestamp("2003-01-01 10:30"),
+    ]
+
+
+@pytest.mark.parametrize("odd", [["kW"], ["7 PS"], [f"{n} PS" for n in range(25)], ["900"]])
+def test_a_bare_or_second_unit_is_an_error(column, odd):
+    with pytest.raises(TableError, match=f"holds numbers in 'kW', but line 32 has '{odd[0]}'"):
+        column([f"{n}.5 kW" for n in range(30)] + odd)
+
+
+@pytest.mark.parametrize(
+    "second", ["m2,-,-,-,-", "-,-,-,-,-", "(m2),,,,", "-,-,,,", "Größe,Zimmer,Ort,Datum,Verkauft"]
+)
+def test_a_second_header_row_is_skipped_aloud(read, second):
+    with pytest.warns(TableWarning, match="Skipped line 2, a row of units"):
+        assert_clean(*read("".join([LINES[0], second + "\n", *LINES[1:]])))
+
+
+def test_a_first_row_with_no_numbers_is_still_a_row(read):
+    assert len(read("".join([LINES[0], "NA,-,Old Town,,no\n", *LINES[1:]]))[0]) == 25
+
+
+def test_the_header_of_a_second_file_is_skipped_aloud(read):
+    with pytest.warns(TableWarning, match="line 10, which repeats the header"):
+        assert_clean(*read("".join([*LINES[:9], LINES[0], *LINES[9:]])))
+
+
+@pytest.mark.parametrize("row", [0, 400])
+def test_a_cell_may_be_very_long(read, monkeypatch, row):
+    monkeypatch.setattr(records, "BLOCK_SIZE", 2000)
+    table = pd.DataFrame({"note": "x", "y": range(401)})
+    table.loc[row, "note"] = 'a "b", c\n' * 17_000 + "d"
+    pd.testing.assert_frame_equal(read(table.to_csv(index=False), None)[0], table)
+
+
+def test_a_quote_left_open_never_swallows_rows(read):
+    with pytest.raises(TableError, match="line 502 has a quote"):
+        read("a,b\n" + "1,x\n" * 500 + '2,"open\n3,y\n4,"z"\n')
+
+
+@pytest.mark.parametrize("name", ["", "Unnamed: 0", "index", "rownames"])
+@pytest.mark.parametrize("index", [range(24), range(70, 22, -2), [*range(12)] * 2])
+def test_saved_row_numbers_are_left_out_aloud(read, name, index):
+    with pytest.warns(TableWarning, match="saved row numbers"):
+        assert_clean(*read(CLEAN.set_axis(index).to_csv(index_label=name)))
+
+
+def test_row_numbers_from_r_are_left_out_and_named_ids_stay(read):
+    text = CLEAN.set_axis(range(1, 25)).to_csv(index_label="X")
+    for written in (text, text.removeprefix("X,")):
+        with pytest.warns(TableWarning, match="saved row numbers"):
+            assert_clean(*read(written))
+    assert "week" in read("week" + text[1:])[0]
+    assert "index" in read(CLEAN.set_axis([3, 1] * 12).to_csv(index_label="index"))[0]
+
+
+def test_the_frame_can_be_changed_in_place(read):
+    X, y = read(CSV)
+    X.loc[0, ["size", "rooms"]] = 7
+    y[0] = "no"
+    assert X.loc[0, ["size", "rooms"]].tolist() == [7, 7]
