@@ -11,12 +11,14 @@ from concurrent.futures import CancelledError, Future, ThreadPoolExecutor
 from typing import Any, NamedTuple, TypeVar
 
 import joblib
+import numpy as np
 import threadpoolctl
 
 from ensemble_kit.machine.compiling import HAS_CLOSURES
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+Shared = TypeVar("Shared")
 
 #: One pass over no more rows than this is not worth waking a thread for.
 SERIAL_ROWS = 50_000
@@ -24,10 +26,10 @@ _BRIEF_SECONDS = 0.0004  # Threads would spend longer passing the GIL than they 
 
 
 class Standby(NamedTuple):
-    """Threads that wait inside a kernel, and take errands from a board: see `machine.team`."""
+    """Worker threads that spin inside a kernel until it posts a job: see `machine.team`."""
 
-    board: Any
-    size: int  #: with the caller
+    board: np.ndarray  #: the shared memory in which jobs are posted
+    size: int  #: the number of threads, the caller included
     dismiss: Callable[[], None]
 
 
@@ -51,17 +53,18 @@ class _Pool:
             self._size = max(1, min(wanted, self.outer.size) if self.outer else wanted)
         return self._size
 
-    def submit(self, share: int, function: Callable[..., Any], *arguments: Any) -> Any:
+    def submit(self, share: int, function: Callable[..., Result], *arguments: object) -> Future[Result]:
         self._executor = self._executor or ThreadPoolExecutor(self.size, "ensemble_kit")
         return self._executor.submit(self.call, share, function, *arguments)
 
-    def call(self, share: int, function: Callable[..., Result], *arguments: Any) -> Result:
+    def call(self, share: int, function: Callable[..., Result], *arguments: object) -> Result:
         """Call a function that may use only `share` threads itself."""
-        before, _local.pool = _local.pool, _Pool(share, self)
+        before, pool = _local.pool, _Pool(share, self)
+        _local.pool = pool
         try:
             return function(*arguments)
         finally:
-            _local.pool.close()
+            pool.close()
             _local.pool = before
 
     def dismiss_standby(self) -> None:
@@ -80,7 +83,12 @@ class _Local(threading.local):
     pool: _Pool | None = None
 
 
-_local: Any = _Local()
+_local = _Local()
+
+
+def _current_pool() -> _Pool:
+    assert _local.pool, "only for use inside `threads`"
+    return _local.pool
 
 
 def _usable_cores() -> int:
@@ -127,14 +135,14 @@ def check_cancelled() -> None:
         pool = pool.outer
 
 
-def background(function: Callable[..., Any], *arguments: Any) -> Future[Any]:
+def background(function: Callable[..., Result], *arguments: object) -> Future[Result]:
     """Start a function on another thread, and do not wait for it."""
-    return _local.pool.submit(1, function, *arguments)
+    return _current_pool().submit(1, function, *arguments)
 
 
 def stand_by(threads: Standby) -> None:
-    """Offer waiting threads for errands, until their cores are needed for something else."""
-    _local.pool.standby = threads
+    """Let other kernels post jobs to these spinning threads, until their cores are needed."""
+    _current_pool().standby = threads
 
 
 def standby() -> Standby | None:
@@ -145,37 +153,28 @@ def each(function: Callable[[Item], Result], items: Sequence[Item], *, heavy: bo
     """`[function(item) for item in items]` on the threads, or on this one if the work is not `heavy`."""
     if not heavy or len(items) < 2 or n_threads() == 1:
         return [function(item) for item in items]
-    pool, waiting = _local.pool, collections.deque(enumerate(items))
+    pool, waiting = _current_pool(), collections.deque(enumerate(items))
     results: list[Any] = [None] * len(items)
     pool.dismiss_standby()
 
     def work() -> None:
-        with contextlib.suppress(_Finished):
-            while True:
-                position, item = _next(waiting)
-                check_cancelled()
-                results[position] = function(item)
+        while True:
+            try:
+                position, item = waiting.popleft()
+            except IndexError:
+                return
+            check_cancelled()
+            results[position] = function(item)
 
-    helpers = [pool.submit(1, work) for _ in range(min(pool.size, len(items)) - 1)]
+    workers = [pool.submit(1, work) for _ in range(min(pool.size, len(items)) - 1)]
     try:
         pool.call(1, work)
     finally:
         waiting.clear()
-    for helper in helpers:
-        if not helper.cancel():  # One that never started, because its core is busy, is not waited for.
-            helper.result()
+    for worker in workers:
+        if not worker.cancel():  # One that never started, because its core is busy, is not waited for.
+            worker.result()
     return results
-
-
-class _Finished(Exception):
-    pass
-
-
-def _next(waiting: collections.deque[Any]) -> Any:
-    try:
-        return waiting.popleft()
-    except IndexError:
-        raise _Finished from None
 
 
 def uses_processes() -> bool:
@@ -185,11 +184,14 @@ def uses_processes() -> bool:
 
 
 def spread(
-    function: Callable[[Any, Item], Result], shared: Any, items: Sequence[Item], n_jobs: int | None = None
+    function: Callable[[Shared, Item], Result],
+    shared: Shared,
+    items: Sequence[Item],
+    n_jobs: int | None = None,
 ) -> Iterator[Result]:
     """Yield `function(shared, item)` for each item, in order, working ahead on threads or processes.
 
-    Each process gets one batch of items, so that `shared` travels to it once.
+    Each process gets one batch of items, so that `shared` is sent to it once.
     """
     if uses_processes():
         n_jobs = n_jobs or joblib.parallel.get_active_backend()[1] or -1
@@ -205,7 +207,7 @@ def spread(
             yield from (pool.call(pool.size, function, shared, item) for item in items)
             return
         share, waiting, seconds = max(1, pool.size // max(1, len(items))), collections.deque(items), 1.0
-        ahead: collections.deque[Any] = collections.deque()
+        ahead: collections.deque[Future[tuple[Result, float]]] = collections.deque()
         while waiting or ahead:
             # Results can be large, so only a few may wait.
             while waiting and len(ahead) <= 2 * pool.size and seconds > _BRIEF_SECONDS:
@@ -220,12 +222,14 @@ def spread(
         pool.close()
 
 
-def _timed(function: Callable[..., Result], *arguments: Any) -> tuple[Result, float]:
+def _timed(function: Callable[..., Result], *arguments: object) -> tuple[Result, float]:
     start = time.perf_counter()
     return function(*arguments), time.perf_counter() - start
 
 
-def _work_batch(function: Callable[[Any, Item], Result], shared: Any, items: Sequence[Item]) -> list[Result]:
+def _work_batch(
+    function: Callable[[Shared, Item], Result], shared: Shared, items: Sequence[Item]
+) -> list[Result]:
     with threads(1):
         return [function(shared, item) for item in items]
 
@@ -233,5 +237,6 @@ def _work_batch(function: Callable[[Any, Item], Result], shared: Any, items: Seq
 def blocks(n_rows: int, size: int) -> list[slice]:
     """Consecutive slices of about `size` rows. They do not depend on the threads, so sums do not either."""
     n_blocks = max(1, -(-n_rows // size))
-    n_blocks += n_blocks % 2 * (1 < n_blocks < n_rows)  # An even number shares out better.
+    if 1 < n_blocks < n_rows:
+        n_blocks += n_blocks % 2  # An even number divides better among threads.
     return [slice(n_rows * i // n_blocks, n_rows * (i + 1) // n_blocks) for i in range(n_blocks)]

@@ -29,7 +29,7 @@ def is_sparse(X: Table) -> bool:
     """Whether it is a SciPy sparse matrix, or a pandas frame whose columns all leave out their zeros."""
     if not is_pandas(X):
         return not isinstance(X, np.ndarray) and sparse.issparse(X)
-    # A narrow frame may as well be dense, and asking for its types costs more than predicting a row.
+    # A narrow frame may as well be dense, and reading its dtypes costs more than predicting a row.
     is_candidate = X.shape[1] > 100 and hasattr(X, "sparse")
     return is_candidate and all(dtype.kind in "biuf" and dtype.fill_value == 0 for dtype in X.dtypes)
 
@@ -37,7 +37,7 @@ def is_sparse(X: Table) -> bool:
 def as_table(X: Table) -> Table:
     """`X` as a data frame, a 2-D array, or a CSR or CSC matrix. Nothing is copied that is one already."""
     if type(X) is np.ndarray and X.ndim == 2 and X.size and X.dtype.kind != "c":
-        return X  # The usual case, in which the questions below would cost as much as predicting a row.
+        return X  # The usual case, in which the checks below would cost as much as predicting a row.
     if sparse.issparse(X):
         X = _as_compressed(X)
     elif "pyarrow" in sys.modules and isinstance(X, sys.modules["pyarrow"].RecordBatch):

@@ -7,7 +7,7 @@ MAX_COLUMNS = 2**24
 MAX_CLASSES = 10_000
 # Targets are held as one float for each row and class: this many take 32 GB.
 MAX_ROWS_TIMES_CLASSES = 2**32
-# A category's position travels as a float32.
+# A category's position is stored as a float32.
 MAX_CATEGORIES = 2**24
 # Independent members are all planned before the first is fitted.
 MAX_BAGS = 1_000_000

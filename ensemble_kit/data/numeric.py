@@ -1,11 +1,10 @@
 """A table as plain finite numbers, for learners that cannot take text or missing values."""
 
-from typing import Any
-
 import attrs
 import numpy as np
 from scipy import sparse
 
+from ensemble_kit.data.containers import Table
 from ensemble_kit.data.dataset import Data
 
 MAX_INDICATORS = 100
@@ -13,10 +12,10 @@ MAX_INDICATORS = 100
 
 @attrs.frozen(eq=False)
 class NumericEncoding:
-    """Each output column is a standardised number, a mark for a missing number, or a mark for a category.
+    """Each output column is a standardised number, or a 0/1 indicator of a missing number or a category.
 
     A missing number becomes the mean, and an infinite one the nearest finite training value. The
-    `MAX_INDICATORS` most common categories of a feature get a mark each, if they occur twice or the
+    `MAX_INDICATORS` most common categories of a feature get an indicator each, if they occur twice or the
     feature has no more categories than half its rows. Sparse input is not centred, so it stays sparse.
     """
 
@@ -54,7 +53,7 @@ class NumericEncoding:
             np.array(features, dtype=np.intp), np.array(marks, dtype=float), statistics, data.is_sparse
         )
 
-    def transform(self, data: Data) -> Any:
+    def transform(self, data: Data) -> Table:
         """(n, n_columns): an array, or a CSC matrix if the training rows were sparse."""
         edges = np.searchsorted(self.features, np.arange(len(data.schema) + 1)).tolist()
         dense = np.zeros((0 if self.is_sparse else len(data), len(self.features)), order="F")
@@ -87,7 +86,7 @@ class NumericEncoding:
 
 def _statistics(values: np.ndarray, weights: np.ndarray) -> tuple[float, float, float, float]:
     least, greatest = values.min(), values.max()
-    # In a unit of their own size, no square overflows or vanishes. A power of two rounds nothing.
+    # Scaled to about 1, no square overflows or underflows. Dividing by a power of two is exact.
     unit = np.ldexp(0.5, np.frexp(max(-least, greatest))[1])
     mean = np.clip(np.average(values / unit, weights=weights), least / unit, greatest / unit)
     spread = np.sqrt(np.average((values / unit - mean) ** 2, weights=weights))

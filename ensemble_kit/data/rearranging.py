@@ -1,15 +1,13 @@
 """Changes one column of any kind of table, keeping its type: for permutations and partial dependence."""
 
-from typing import Any
-
 import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
 
-from ensemble_kit.data.containers import is_frame, is_pandas
+from ensemble_kit.data.containers import Table, is_frame, is_pandas
 
 
-def with_column_from(X: Any, position: int, rows: np.ndarray) -> Any:
+def with_column_from(X: Table, position: int, rows: np.ndarray) -> Table:
     """A copy of `X` in which row i has, in one column, the value of row `rows[i]`."""
     if is_pandas(X):
         changed = X.copy(deep=False)

@@ -4,8 +4,8 @@ import functools
 import json
 import numbers
 from collections import Counter
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Hashable, Iterable
+from typing import Any, TypeAlias
 
 import attrs
 import numpy as np
@@ -29,12 +29,15 @@ from ensemble_kit.data.text_numbers import as_numbers, parse_amounts
 READINGS = "ensemble_kit.readings"  #: the key in a frame's `attrs` of each column's `reading`, as JSON
 _FEW_ROWS = 32
 
+ColumnName: TypeAlias = Any  #: usually text, but pandas allows any hashable value
+ColumnKeys: TypeAlias = str | int | Iterable[ColumnName]  #: names, positions or a boolean mask
+
 
 @attrs.frozen(slots=False)
 class Column:
     """One feature. Learners get it as floats: the number, seconds since 1970, or a category's position."""
 
-    name: Any  #: the position, in a table without names
+    name: ColumnName  #: the position, in a table without names
     kind: str = "number"  #: "number", "date", "duration", "category", "ordered", or "other" if unreadable
     categories: tuple[Any, ...] | None = None  #: sorted by value, unless they are "ordered"
     was_empty: bool = False  #: if so, its kind is only a guess, and later tables may hold any other
@@ -43,7 +46,7 @@ class Column:
     reading: dict[str, str | list[str]] | None = attrs.field(default=None, eq=False, repr=False)
 
     @classmethod
-    def infer(cls, name: Any, raw: RawColumn) -> "Column":
+    def infer(cls, name: ColumnName, raw: RawColumn) -> "Column":
         if raw.levels is None:
             return cls(name, raw.kind, was_empty=raw.is_empty(), was_text=raw.is_text)
         check_limit(len(raw.levels), MAX_CATEGORIES, f"categories in column {name!r}")
@@ -53,7 +56,7 @@ class Column:
         return cls(name, raw.kind, tuple(sort_values(raw.levels[i] for i in seen)))
 
     @functools.cached_property
-    def positions(self) -> dict[Any, int]:
+    def positions(self) -> dict[Hashable, int]:
         return {value: position for position, value in enumerate(self.categories or ())}
 
     def encode(self, raw: RawColumn) -> np.ndarray:
@@ -119,7 +122,7 @@ class Schema:
         return len(self.columns)
 
     @functools.cached_property
-    def names(self) -> list[Any]:
+    def names(self) -> list[ColumnName]:
         return [column.name for column in self.columns]
 
     @functools.cached_property
@@ -127,7 +130,9 @@ class Schema:
         return all(column.kind == "number" for column in self.columns)
 
     @classmethod
-    def infer(cls, X: Table, *categorical_features: Any) -> tuple["Schema", list[RawColumn] | None]:
+    def infer(
+        cls, X: Table, *categorical_features: ColumnKeys | None
+    ) -> tuple["Schema", list[RawColumn] | None]:
         """The schema of a table, and the columns that were read to find it, which `encode` can reuse."""
         names = column_names(X)
         _check_unique(names or [])
@@ -145,16 +150,16 @@ class Schema:
             columns = [attrs.evolve(column, reading=readings.get(column.name)) for column in columns]
         return cls(tuple(columns), plain.has_names), raws
 
-    def marked(self, categorical_features: Any) -> list[int]:
+    def marked(self, categorical_features: ColumnKeys | None) -> list[int]:
         """The positions that `categorical_features` lists. "from_dtype", as in scikit-learn, lists none."""
         given = categorical_features
         if given is None or (isinstance(given, str) and given == "from_dtype"):
             return []
         return self.locate(given, "categorical_features")
 
-    def locate(self, keys: Any, setting: str) -> list[int]:
+    def locate(self, keys: ColumnKeys, setting: str) -> list[int]:
         """The positions of the columns that a setting gives by name, by position or as a mask."""
-        keys = [keys] if isinstance(keys, str | numbers.Integral) else list(keys)
+        keys = [keys] if isinstance(keys, str | int | np.integer) else list(keys)
         if keys and all(isinstance(key, bool | np.bool_) for key in keys):
             if len(keys) != len(self):
                 raise ValueError(f"{setting} has {len(keys)} entries, but X has {len(self)} columns.")
@@ -164,7 +169,7 @@ class Schema:
                 raise ValueError(f"{setting} names the column {key!r}, which X does not have.")
         return [int(key) if isinstance(key, numbers.Integral) else self.names.index(key) for key in keys]
 
-    def align(self, X: Table, owner: str) -> Any:
+    def align(self, X: Table, owner: str) -> Table:
         """`X` with its columns in training order: by name if both have names, otherwise by position."""
         names = column_names(X) if self.has_names else None
         if names is not None and names != self.names:
@@ -182,7 +187,7 @@ class Schema:
             )
         return X
 
-    def encode(self, X: Table, raws: list[RawColumn] | None = None) -> Any:
+    def encode(self, X: Table, raws: list[RawColumn] | None = None) -> Table | list[np.ndarray]:
         """An aligned table as numbers: a 2-D array, a sparse matrix, or a list of columns."""
         if self.all_numbers and isinstance(X, np.ndarray) and X.dtype.kind in "biuf":
             return X
@@ -208,7 +213,7 @@ class Schema:
         return replace_columns(X, parsed) if parsed else X
 
     def _encode_few(self, X: Table) -> np.ndarray | None:
-        """A short cut for ordinary values, since taking a frame apart costs more than predicting a row."""
+        """A fast path for plain values: reading a frame by column costs more than predicting a row."""
         if is_pandas(X):
             # Unless they are objects, large integer codes would be rounded beside floats.
             array = X.to_numpy(dtype=None if self.all_numbers else object)
@@ -220,11 +225,11 @@ class Schema:
         else:
             return None
         try:
-            return np.array([list(map(_ordinary_number, self.columns, row)) for row in rows], dtype=float)
+            return np.array([list(map(_encode_value, self.columns, row)) for row in rows], dtype=float)
         except (LookupError, TypeError):
             return None
 
-    def _encode_sparse(self, X: Table) -> Any:
+    def _encode_sparse(self, X: Table) -> sparse.csc_array:
         matrix = sparse.csc_array(_as_scipy(X), dtype=float)
         changed = [j for j, column in enumerate(self.columns) if column.kind != "number"]
         kept = [j for j, column in enumerate(self.columns) if column.kind == "number"]
@@ -233,7 +238,7 @@ class Schema:
         return sparse.hstack(parts, format="csc")[:, np.argsort(kept + changed)]
 
 
-def _ordinary_number(column: Column, value: Any) -> float:
+def _encode_value(column: Column, value: Any) -> float:
     if value is None or (type(value) is float and value != value):
         return np.nan
     if column.kind == "number" and type(value) in (float, int, bool):
@@ -258,7 +263,7 @@ def _dense_column(X: Table, position: int) -> np.ndarray:
     return X[:, [position]].toarray().ravel() if sparse.issparse(X) else X[:, position]
 
 
-def _check_unique(names: list[Any]) -> None:
+def _check_unique(names: list[ColumnName]) -> None:
     if len(set(names)) < len(names):
         raise ValueError(f"X has more than one column named {Counter(names).most_common(1)[0][0]!r}.")
 

@@ -2,6 +2,7 @@
 
 import numbers
 import warnings
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import attrs
@@ -14,7 +15,7 @@ from ensemble_kit.data.containers import Table, as_table, is_pandas, take_rows
 from ensemble_kit.data.dataset import Data
 from ensemble_kit.data.limits import MAX_CLASSES, MAX_COLUMNS, MAX_ROWS, MAX_ROWS_TIMES_CLASSES, check_limit
 from ensemble_kit.data.ordering import with_merged_orders
-from ensemble_kit.data.schema import Schema, sort_values
+from ensemble_kit.data.schema import ColumnKeys, Schema, sort_values
 
 #: The key in `Data.memo` of the rows' weights before `class_weight` multiplied them, if it did.
 OWN_WEIGHTS = "own weights"
@@ -22,16 +23,16 @@ OWN_WEIGHTS = "own weights"
 
 @attrs.frozen(kw_only=True)
 class Intake:
-    """How one estimator reads training rows."""
+    """Validates one estimator's training input."""
 
     owner: str  #: the estimator's name, for messages
     is_classifier: bool
     multi_output: bool = False
-    categorical_features: Any = None
-    learners_categorical_features: Any = None  #: these count too
-    class_weight: Any = None
+    categorical_features: ColumnKeys | None = None
+    learners_categorical_features: ColumnKeys | None = None  #: those that the base learner lists
+    class_weight: str | Mapping[Any, float] | None = None
     schema: Schema | None = None  #: with `classes`: what an earlier fit found, and these rows must match
-    classes: Any = None
+    classes: np.ndarray | None = None
 
     def read(self, X: Any, y: Any, sample_weight: Any = None) -> tuple[Data, np.ndarray]:
         """The checked data, and a mask of the rows that it holds: a row of weight 0 is an absent row."""
@@ -72,7 +73,7 @@ class Intake:
         data.memo.update(memo)
         return data, present
 
-    def _shaped_target(self, y: Any, n_rows: int) -> np.ndarray:
+    def _shaped_target(self, y: ArrayLike | None, n_rows: int) -> np.ndarray:
         if y is None:
             raise ValueError(f"{self.owner} requires y to be passed, but the target y is None.")
         if sparse.issparse(y):
@@ -128,6 +129,7 @@ class Intake:
     def _class_weights(self, classes: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         if isinstance(self.class_weight, str):
             return 1 / np.maximum(np.bincount(y, weights, len(classes)), 1e-300)
+        assert self.class_weight is not None
         labels = classes.tolist()
         unknown = [label for label in self.class_weight if label not in labels]
         # A fold may lack a rare class, so a spare label is an error only beside a class without a weight.
@@ -203,7 +205,7 @@ def label_positions(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
     return np.fromiter(map(positions.__getitem__, labels.tolist()), dtype=np.int32, count=len(labels))
 
 
-def _needs_objects(labels: Any) -> bool:
+def _needs_objects(labels: Iterable[object]) -> bool:
     """Whether NumPy would mangle the labels: tuples become rows, and numbers beside text become text."""
     kinds = set(map(type, labels))
     return tuple in kinds or (str in kinds and len(kinds) > 1)
@@ -227,7 +229,7 @@ def _check_complete(y: np.ndarray, rows: np.ndarray | None) -> None:
         )
 
 
-def checked_weights(weights: Any, length: int, name: str = "sample_weight") -> np.ndarray:
+def checked_weights(weights: ArrayLike | None, length: int, name: str = "sample_weight") -> np.ndarray:
     if weights is None:
         return np.ones(length)
     try:
