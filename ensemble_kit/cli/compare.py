@@ -12,7 +12,7 @@ from ensemble_kit.analysis.display.text import count
 from ensemble_kit.analysis.evaluation.models import default_models
 from ensemble_kit.cli.flags import FILE_HELP, add_reading_flags, add_training_flags
 from ensemble_kit.cli.output import check_outputs, note_lines, say
-from ensemble_kit.cli.settings import add_set_flag, configured
+from ensemble_kit.cli.settings import Model, add_set_flag, configured
 from ensemble_kit.cli.training import TrainingFile
 from ensemble_kit.io.tables.training import Table
 from ensemble_kit.io.tables.writing import open_csv
@@ -36,8 +36,6 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from ensemble_kit.analysis.comparison import compare
-
     file, test, as_json = arguments.file, arguments.test, arguments.json
     predictions, report = arguments.predictions, arguments.report
     check_outputs([predictions, report], inputs=[file, test])
@@ -52,19 +50,7 @@ def run(arguments: argparse.Namespace) -> None:
         notes += note_lines(test_table.notes, only_warnings=as_json, about=" on the test file")
     say(*(notes if as_json else [*training.description(), *notes, ""]), to_stderr=as_json)
 
-    comparison = compare(
-        table.X,
-        training.y,
-        models,
-        cv=arguments.folds,
-        scoring=arguments.metrics or None,
-        groups=table.groups,
-        time=training.time,
-        sample_weight=table.weights,
-        task=training.task,
-        random_state=arguments.seed,
-        test=None if test_table is None else (test_table.X, np.asarray(test_table.y), test_table.weights),
-    )
+    comparison = compare_models(training, models, arguments, test_table)
     if not as_json:
         print(comparison, flush=True)
     else:
@@ -78,6 +64,29 @@ def run(arguments: argparse.Namespace) -> None:
         print(json.dumps(comparison.to_dict() | read, indent=2, allow_nan=False))
     else:
         say(*(f"Wrote {path}." for path in (predictions, report) if path is not None))
+
+
+def compare_models(
+    training: TrainingFile,
+    models: dict[str, Model] | None,
+    arguments: argparse.Namespace,
+    test: Table | None = None,
+) -> "Comparison":
+    from ensemble_kit.analysis.comparison import compare
+
+    return compare(
+        training.table.X,
+        training.y,
+        models,
+        cv=arguments.folds,
+        scoring=arguments.metrics or None,
+        groups=training.table.groups,
+        time=training.time,
+        sample_weight=training.table.weights,
+        task=training.task,
+        random_state=arguments.seed,
+        test=None if test is None else (test.X, np.asarray(test.y), test.weights),
+    )
 
 
 def _example(arguments: argparse.Namespace) -> TrainingFile:

@@ -5,7 +5,8 @@ from pathlib import Path
 
 from ensemble_kit import ensembles
 from ensemble_kit.analysis.evaluation.models import default_models
-from ensemble_kit.analysis.evaluation.problem import CLASSIFICATION, read_problem
+from ensemble_kit.analysis.evaluation.problem import CLASSIFICATION, Problem, read_problem
+from ensemble_kit.cli.compare import compare_models
 from ensemble_kit.cli.flags import FILE_HELP, add_reading_flags, add_training_flags
 from ensemble_kit.cli.output import check_outputs, note_lines, say
 from ensemble_kit.cli.settings import Model, add_set_flag, configured
@@ -27,7 +28,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from ensemble_kit.analysis.comparison import compare
+    from ensemble_kit.analysis.diagnostics.leakage import find_leakage
+    from ensemble_kit.analysis.evaluation.summary import row_number_notes
     from ensemble_kit.io.model_file import save
 
     name, output, seed = arguments.model, arguments.output, arguments.seed
@@ -37,39 +39,27 @@ def run(arguments: argparse.Namespace) -> None:
     models = configured(_models(name, training.task), arguments, training.task)
     say(*training.description(), *note_lines(table.notes), "")
 
+    problem = _problem(training, seed)
     if name == "best":
-        comparison = compare(
-            table.X,
-            training.y,
-            models,
-            cv=arguments.folds,
-            scoring=arguments.metrics or None,
-            groups=table.groups,
-            time=training.time,
-            sample_weight=table.weights,
-            task=training.task,
-            random_state=seed,
-        )
+        comparison = compare_models(training, models, arguments)
         print(comparison, end="\n\n", flush=True)
         name = comparison.best
-    else:
-        say(*(f"Warning: {each}" for each in _leakage_warnings(training, seed)))
-    model = models[name].fit(table.X, training.y, sample_weight=table.weights)
+    elif problem is not None:
+        say(*row_number_notes(problem), *(f"Warning: {each}" for each in find_leakage(problem).warnings))
+    X = table.X.drop(columns=[] if problem is None else problem.row_number_columns)
+    model = models[name].fit(X, training.y, sample_weight=table.weights)
     save(model, output)
     say(f"Fitted {name} on all {len(training.y):,} rows: {' '.join(repr(model).split())}", f"Wrote {output}.")
 
 
-def _leakage_warnings(training: TrainingFile, seed: int) -> list[str]:
-    from ensemble_kit.analysis.diagnostics.leakage import find_leakage
-
+def _problem(training: TrainingFile, seed: int) -> Problem | None:
     table = training.table
     try:
-        problem = read_problem(
+        return read_problem(
             table.X, training.y, training.task, seed, sample_weight=table.weights, cv=2, groups=table.groups
         )
     except ValueError:  # Rows that cannot be cross-validated may still be fitted. If not, the fit says why.
-        return []
-    return find_leakage(problem).warnings
+        return None
 
 
 def _models(name: str, task: str) -> dict[str, Model]:

@@ -107,3 +107,11 @@ def test_a_wide_table_gets_a_short_summary(run):
     out = run("compare wide.csv --set n_estimators=2").out
     assert out.count("gene_") < 20
     assert "284 more" in out
+
+
+@pytest.mark.parametrize("model", ["tree", "best"])
+def test_fit_leaves_out_the_row_numbers_that_compare_does(run, model):
+    FEATURES.assign(row_number=range(90), Sold=TABLE["Sold"]).to_csv("numbered.csv", index=False)
+    assert 'Left out "row_number"' in run(f"fit numbered.csv -o m --model {model}").out
+    assert ek.load("m").feature_names_in_.tolist() == list(FEATURES)
+    assert len(run("predict m numbered.csv").out.splitlines()) == 91

@@ -8,6 +8,7 @@ import pandas as pd
 
 from ensemble_kit.analysis.display import text
 from ensemble_kit.analysis.evaluation.fitting import takes_weights
+from ensemble_kit.analysis.evaluation.problem import Problem
 from ensemble_kit.analysis.evaluation.results import Results
 from ensemble_kit.analysis.evaluation.significance import CONFIDENCE, LEAST_FOLDS, Estimate
 from ensemble_kit.core.learner_settings import settings_of
@@ -120,8 +121,7 @@ def notes(results: Results) -> list[str]:
     """Whatever went wrong or could mislead."""
     problem = results.problem
     lines = [f"{name} failed: {message}" for name, message in results.failures.items()]
-    if columns := text.listing(map(text.quoted, problem.row_number_columns)):
-        lines.append(f"Left out {columns}: row numbers are not a feature.")
+    lines += row_number_notes(problem)
     if (copies := problem.folds.copies) is not None:
         repeats = text.count(len(copies) - int(copies.max()) - 1, "row repeats", "rows repeat")
         lines.append(f"{repeats} an earlier row. No fold tests a copy of a row that it trains on.")
@@ -150,6 +150,12 @@ def notes(results: Results) -> list[str]:
             classes = text.listing(f"{problem.classes[c]} ({text.count(n, 'row')})" for c, n in rare.items())
             lines.append(f"Too few training rows to learn and test: class {classes}.")
     return lines
+
+
+def row_number_notes(problem: Problem) -> list[str]:
+    return [
+        f"Left out {text.quoted(name)}: row numbers are not a feature." for name in problem.row_number_columns
+    ]
 
 
 def settings(results: Results) -> dict[str, str]:
