@@ -20,6 +20,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     flag("-o", "--output", type=Path, metavar="OUT.csv", help="where to write (default: standard output)")
     flag("--keep", action="append", default=[], metavar="COL", help="copy these columns, such as an ID: A,B")
     flag("--proba", action="store_true", help="add a column of probabilities for each class")
+    trust = "let the model run this plugged-in class, such as sklearn.svm._classes.SVC: A,B"
+    flag("--trust", action="append", default=[], metavar="NAME", help=trust)
     add_reading_flags(parser)
 
 
@@ -28,7 +30,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     file, output, options = arguments.file, arguments.output, reading_options(arguments)
     check_outputs([output], inputs=[arguments.model, file])
-    model = load(arguments.model)
+    model = load(arguments.model, [name.strip() for names in arguments.trust for name in names.split(",")])
     if not hasattr(model, "schema_"):
         raise ValueError(
             f"This {type(model).__name__} does not store its columns' types. Use it from Python."
@@ -41,10 +43,7 @@ def run(arguments: argparse.Namespace) -> None:
 
     notes, n_rows = Notes(), 0
     with (
-        stream_table(file, model.schema_, arguments.keep, options, notes) as (
-            kept,
-            batches,
-        ),
+        stream_table(file, model.schema_, arguments.keep, options, notes) as (kept, batches),
         open_csv(output, [*kept, *header]) as write,
     ):
         for batch in batches:

@@ -2,6 +2,8 @@ import io
 
 import numpy as np
 import pandas as pd
+from sklearn.linear_model import Ridge
+from sklearn.svm import SVR
 
 import ensemble_kit as ek
 from ensemble_kit.io.tables import records
@@ -68,3 +70,14 @@ def test_libsvm_training_and_test_files_line_up(run):
         io.StringIO(run(f"predict model {data_path('files/agaricus.txt.test')} --keep label").out)
     )
     assert (written["prediction"] == written["label"]).mean() > 0.99
+
+
+def test_plugged_in_classes_run_only_if_each_is_trusted(run):
+    model = ek.VotingRegressor([("a", Ridge()), ("b", SVR())]).fit(TABLE[["size"]], np.arange(90.0))
+    ek.save(model, "model")
+    names = "sklearn.linear_model._ridge.Ridge", "sklearn.svm._classes.SVR"
+    assert f"--trust {names[0]},{names[1]}." in run("predict model houses.csv", 1).err
+    assert f"--trust {names[1]}." in run(f"predict model houses.csv --trust {names[0]}", 1).err
+    for trust in (",".join(names), " --trust ".join(names)):
+        printed = run(f"predict model houses.csv --trust {trust}").out
+        assert list(map(float, printed.split()[1:])) == model.predict(TABLE[["size"]]).tolist()

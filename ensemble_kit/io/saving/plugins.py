@@ -5,6 +5,7 @@ import gc
 import importlib
 import io
 import numbers
+import shlex
 import types
 import zipfile
 from collections.abc import Callable, Iterable
@@ -55,9 +56,11 @@ class Trust:
     def require(self, names: Iterable[str]) -> None:
         missing = set(names) - self.names
         if missing:
+            needed = sorted(missing - _parts_of(missing))
             raise ModelFileError(
                 "it holds plugged-in classes, whose code would run. If you trust them and the file's source, "
-                f"add them to `trusted`: load(path, trusted={sorted(missing - _parts_of(missing))})."
+                f"add them to `trusted`: load(path, trusted={needed}). "
+                f"For the predict command, pass --trust {shlex.quote(','.join(needed))}."
             )
 
     def find_class(self, name: str, base: type) -> Any:

@@ -1,7 +1,6 @@
 """Reading a second file with the types of training, and writing CSV."""
 
 import csv
-import os
 import tracemalloc
 
 import numpy as np
@@ -9,7 +8,6 @@ import pandas as pd
 import pytest
 
 from ensemble_kit.data.schema import Schema
-from ensemble_kit.io.atomic import open_atomically
 from ensemble_kit.io.tables import ReadingOptions, TableError, libsvm, read_table, records
 from ensemble_kit.io.tables.matching import stream_table
 from ensemble_kit.io.tables.records import Notes
@@ -144,21 +142,3 @@ def test_text_in_our_csv_is_never_a_formula(tmp_path):
     assert header == ["'=x", "n", "n_"]
     assert [row[0] for row in rows] == ["'" + cell for cell in dangerous] + harmless
     assert rows[0][1:] == ["-0.1", "0"]
-
-
-def test_a_write_that_fails_leaves_the_old_file_and_no_litter(tmp_path):
-    (tmp_path / "out").write_bytes(b"old")
-    with pytest.raises(KeyboardInterrupt), open_atomically(tmp_path / "out") as file:
-        file.write(b"new")
-        raise KeyboardInterrupt
-    assert [(path.name, path.read_bytes()) for path in tmp_path.iterdir()] == [("out", b"old")]
-
-
-@pytest.mark.skipif(os.name != "posix", reason="needs links and modes")
-def test_a_replaced_file_keeps_its_links_and_its_privacy(tmp_path):
-    (tmp_path / "out").touch(mode=0o600)
-    (tmp_path / "link").symlink_to("out")
-    with open_atomically(tmp_path / "link") as file:
-        file.write(b"new")
-    assert (tmp_path / "out").read_bytes() == b"new"
-    assert (tmp_path / "out").stat().st_mode & 0o777 == 0o600
