@@ -1,8 +1,10 @@
 """What a learner, a loss or a sampler must do to plug in. There is nothing to inherit.
 
-A `WeakLearner` is enough. A `FastLearner` prepares once and then fits many members, as ours do.
+Learners and losses each have a plain form, `WeakLearner` and `Loss`, and a fast one that prepares once,
+`FastLearner` and `Objective`. One adapter lifts each plain form to the fast one.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, Protocol, runtime_checkable
 
@@ -11,7 +13,10 @@ import numpy as np
 
 from ensemble_kit.data.dataset import Data
 
-__all__ = ["Data", "FastLearner", "Loss", "Member", "Sampler", "Task", "Trainer", "WeakLearner"]
+__all__ = [
+    "Data", "FastLearner", "Learner", "Loss", "Member", "Objective", "ObjectiveState", "Sampler", "Task",
+    "Trainer", "WeakLearner",
+]  # fmt: skip
 
 
 @runtime_checkable
@@ -27,15 +32,17 @@ class WeakLearner(Protocol):
     def predict(self, X: Any) -> Any: ...
 
 
-@attrs.define(eq=False)
-class _Product:
+@attrs.define(eq=False, slots=False)
+class _OwnTargets:
+    """The targets of `data` under some weights. Their product is made only if a trainer asks for it."""
+
     data: Data
     weights: np.ndarray
-    found: np.ndarray | None = None
 
-    def __call__(self) -> np.ndarray:
-        self.found = self.data.targets * self.weights[:, None] if self.found is None else self.found
-        return self.found
+    @functools.cached_property
+    def weighted(self) -> np.ndarray:
+        is_own = self.weights is self.data.weights
+        return self.data.weighted_targets if is_own else self.data.targets * self.weights[:, None]
 
 
 @attrs.frozen(eq=False)
@@ -46,8 +53,10 @@ class Task:
     `counts * weights`. The arrays belong to the ensemble: do not change or keep them.
     """
 
-    _weighted_targets: np.ndarray | Callable[[], np.ndarray]
-    weights: np.ndarray  #: (n,): w, or w * hessian
+    _weighted_targets: np.ndarray | _OwnTargets
+    #: (n,): w, or w * hessian. With (n, k) each output has its own, and only a trainer that has
+    #: `has_vector_leaves` gets the task whole: any other gets `for_output` of each in turn.
+    weights: np.ndarray
     counts: np.ndarray | None = attrs.field(default=None, kw_only=True)  #: (n,) times drawn; 0 is left out
     features: np.ndarray | None = attrs.field(default=None, kw_only=True)  #: the ones allowed, ascending
     seed: int = attrs.field(default=0, kw_only=True)  #: below 2**32
@@ -55,30 +64,60 @@ class Task:
     votes: bool = attrs.field(default=False, kw_only=True)
     #: Quantiles will be asked for, so each leaf should also keep the target of one of its rows.
     keeps_examples: bool = attrs.field(default=False, kw_only=True)
-    #: The targets are a gradient, not the user's `y`. Then k is 1, and the fields below may be set.
+    #: The targets are a gradient, which a learner without Newton steps fits under the rows' own weights.
     is_gradient: bool = attrs.field(default=False, kw_only=True)
     #: The most that a Newton step may be in either direction, for where the hessian is nearly 0.
     max_step: float = attrs.field(default=np.inf, kw_only=True)
-    #: The best constant for the drawn rows listed, if a Newton step is not it.
-    leaf_value: Callable[[np.ndarray], float] | None = attrs.field(default=None, kw_only=True)
+    #: The best constant for the drawn rows listed, if a Newton step is not it. With (n, k) weights, this
+    #: and `line_search` also take the keyword `output`.
+    leaf_value: Callable[..., float] | None = attrs.field(default=None, kw_only=True)
     #: The best multiple of some outputs (n,), for a member that cannot take a Newton step.
-    line_search: Callable[[np.ndarray], float] | None = attrs.field(default=None, kw_only=True)
+    line_search: Callable[..., float] | None = attrs.field(default=None, kw_only=True)
 
     @property
     def weighted_targets(self) -> np.ndarray:
-        """(n, k): w * y, w * one_hot(y), or -w * gradient. Given as a function, it is made only if needed."""
-        return self._weighted_targets() if callable(self._weighted_targets) else self._weighted_targets
+        """(n, k): w * y, w * one_hot(y), or -w * gradient."""
+        given = self._weighted_targets
+        return given.weighted if isinstance(given, _OwnTargets) else given
+
+    @property
+    def targets(self) -> np.ndarray:
+        """(n, k) without the weights; 0 where the weight is 0."""
+        given = self._weighted_targets
+        if isinstance(given, _OwnTargets) and given.weights is self.weights:
+            return given.data.targets
+        weights = self.weights.reshape(len(self.weights), -1)
+        return self.weighted_targets / np.where(weights > 0, weights, np.inf)
+
+    @property
+    def labels(self) -> np.ndarray:
+        """(n,) each row's class, for a learner that needs one: the position of its target that is not 0."""
+        given = self._weighted_targets
+        if isinstance(given, _OwnTargets):
+            return given.data.y
+        if given.shape[1] < 2 or given.min() < 0 or (np.count_nonzero(given, axis=1) > 1).any():
+            raise ValueError(
+                "A classifier needs one-hot targets, and this task has others. If the members are to learn "
+                'numbers, set learner_kind = "regressor" on the ensemble.'
+            )
+        return given.argmax(axis=1)
 
     @classmethod
     def of(cls, data: Data, weights: np.ndarray | None = None, **fields: Any) -> "Task":
         """The task of learning `data.y`, under its own weights or others."""
-        if weights is not None:
-            return cls(_Product(data, weights), weights, **fields)
-        if "weighted targets" not in data.memo:
-            data.memo["weighted targets"] = (
-                data.targets * data.weights[:, None] if data.is_weighted else data.targets
-            )
-        return cls(data.memo["weighted targets"], data.weights, **fields)
+        weights = data.weights if weights is None else weights
+        return cls(_OwnTargets(data, weights), weights, **fields)
+
+    def for_output(self, output: int) -> "Task":
+        """The task for one column of the targets, if each has its own weights."""
+        return attrs.evolve(
+            self,
+            weighted_targets=self.weighted_targets[:, output : output + 1],
+            weights=self.weights[:, output],
+            seed=(self.seed + output) % 2**32,
+            leaf_value=self.leaf_value and functools.partial(self.leaf_value, output=output),
+            line_search=self.line_search and functools.partial(self.line_search, output=output),
+        )
 
 
 class Member(Protocol):
@@ -114,11 +153,14 @@ class FastLearner(Protocol):
     def prepare(self, data: Data) -> Trainer: ...
 
 
+Learner = WeakLearner | FastLearner
+
+
 @runtime_checkable
 class Loss(Protocol):
     """What gradient boosting lowers. `y` and `scores` have the same shape: (n,), or (n, k) for k classes.
 
-    Threads call it on blocks of rows. `ensemble_kit.losses` lists the optional methods.
+    Threads call it on blocks of rows. docs/losses.md lists the optional methods.
     """
 
     def value(self, y: np.ndarray, scores: np.ndarray) -> np.ndarray:
@@ -126,6 +168,41 @@ class Loss(Protocol):
 
     def gradient(self, y: np.ndarray, scores: np.ndarray) -> np.ndarray:
         """Its derivative by each score."""
+
+
+class ObjectiveState(Protocol):
+    """An objective on some rows during one fit. `ensemble_kit.losses.NewtonState` supplies all of this."""
+
+    scores: np.ndarray  #: (n, k) the ensemble so far
+
+    def best_constant(self, offsets: np.ndarray | None = None) -> np.ndarray:
+        """(k,) the best scores to start from, or to add to `offsets` (n, k)."""
+
+    def reset(self, scores: np.ndarray) -> float:
+        """Start from these scores, and return the mean loss."""
+
+    def step(self, output: np.ndarray | None = None, weight: float = 0.0) -> float:
+        """Add `weight * output` (n, k) to the scores, and return the mean loss."""
+
+    def task(
+        self, counts: np.ndarray | None = None, features: np.ndarray | None = None, seed: int = 0,
+        max_step: float = np.inf,
+    ) -> Task:  # fmt: skip
+        """What a member should learn to lower the loss from the present scores."""
+
+    def loss_on(self, data: Data) -> Callable[[np.ndarray], float]:
+        """The mean loss of other rows, as a function of their scores."""
+
+
+@runtime_checkable
+class Objective(Protocol):
+    """What gradient boosting lowers, if it needs all rows at once or has its own number of scores.
+
+    It sees `data.y` and `data.row_arrays`, and may have a loss's `inverse_link`, `link`, `check_target`,
+    `shift`, `min_leaf_rows` and `max_step`.
+    """
+
+    def bind(self, data: Data) -> ObjectiveState: ...
 
 
 @runtime_checkable

@@ -10,7 +10,7 @@ import ensemble_kit as ek
 ESTIMATORS = [
     found
     for found in map(vars(ek).get, ek.__all__)
-    if inspect.isclass(found) and issubclass(found, BaseEstimator) and hasattr(found, "predict")
+    if inspect.isclass(found) and issubclass(found, BaseEstimator) and found is not ek.Ensemble
 ]
 ENSEMBLES = [cls for cls in ESTIMATORS if issubclass(cls, ek.Ensemble)]
 

@@ -21,7 +21,7 @@ def sample(loss, n_rows=200):
     y = random.gamma(2, size=n_rows)
     if isinstance(loss, losses.Softmax):
         y = np.eye(4)[random.integers(4, size=n_rows)]
-    elif isinstance(loss, losses.LogLoss):
+    elif isinstance(loss, losses.LogLoss | losses.Exponential):
         y = (y > 2).astype(float)
     elif isinstance(loss, losses.Tweedie) and loss.power < 2:
         y = np.floor(y)
@@ -33,7 +33,7 @@ def nudges(scores, size):
 
 
 def test_the_suite_covers_every_loss():
-    assert {type(loss).__name__ for loss in SMOOTH + KINKED} == set(losses.__all__)
+    assert {type(loss).__name__ for loss in SMOOTH + KINKED} == set(losses.__all__) - {"Link", "NewtonState"}
     assert all(isinstance(loss, Loss) for loss in SMOOTH + KINKED)
 
 

@@ -33,7 +33,7 @@ def voting_margins(model: Ensemble, X: Table, y: ArrayLike) -> Study:
         Any rows and their labels, usually the training rows.
     """
     members, name = model.estimators_, type(model).__name__
-    if not (is_classifier(model) and model.has_stages) or corrects_errors(model):
+    if not (is_classifier(model) and hasattr(model, "staged_predict")) or corrects_errors(model):
         raise NotApplicable(f"Margins need members that vote for a class, and those of {name} do not.")
     data, _ = Intake(owner=name, is_classifier=True, schema=model.schema_, classes=model.classes_).read(X, y)
     sizes = np.geomspace(1, len(members), 4)[1:].round().astype(int)

@@ -10,7 +10,7 @@ import attrs
 import numpy as np
 import sklearn
 
-from ensemble_kit.core.aggregation import LearnerError
+from ensemble_kit.core.errors import LearnerError
 from ensemble_kit.core.estimator import Estimator
 from ensemble_kit.core.learner_settings import fresh_copy, seed_names, settings_of, with_settings
 from ensemble_kit.core.members import MemberView
@@ -20,29 +20,32 @@ from ensemble_kit.data.containers import take_columns, take_rows
 from ensemble_kit.data.dataset import Data
 from ensemble_kit.data.schema import Schema
 from ensemble_kit.data.validation import label_positions
+from ensemble_kit.losses.adapter import flat
 from ensemble_kit.protocols import FastLearner, Task
 
 
-def as_fast(learner: Any) -> FastLearner:
+def as_fast(learner: Any, regresses: bool = False) -> FastLearner:
     """The learner itself if it has `prepare`, unless a subclass has replaced how it fits or predicts."""
     for cls in type(learner).__mro__:
         if "prepare" in vars(cls):
             return learner
         if vars(cls).keys() & {"fit", "predict", "predict_proba"}:
             break
-    return Adapter(learner)
+    return Adapter(learner, regresses=regresses)
 
 
 @attrs.frozen(eq=False)
 class Adapter:
     learner: Any
     keeps_seed: bool = False  #: whether a `random_state` that the user gave the learner stands
+    regresses: bool = False  #: whether it learns numbers even if the data has classes
 
     def prepare(self, data: Data) -> "AdaptedTrainer":
         seeds = seed_names(self.learner)
         if self.keeps_seed:
             seeds = [name for name in seeds if settings_of(self.learner).get(name) is None]
-        return AdaptedTrainer(self.learner, data, seeds, *weight_argument(self.learner))
+        classes = None if self.regresses else data.classes
+        return AdaptedTrainer(self.learner, data, classes, seeds, *weight_argument(self.learner))
 
     def wrap(self, member: "AdaptedMember", schema: Schema, classes: Any) -> Any:
         """The user's own fitted learner, if it can predict from the user's `X` as it is."""
@@ -73,20 +76,24 @@ def weight_argument(learner: Any) -> tuple[str | None, bool]:
 class AdaptedTrainer:
     learner: Any
     data: Data
+    classes: np.ndarray | None  #: None if the learner is a regressor
     seed_names: list[str]
     weight_argument: str | None
     needs_weights: bool
 
     def fit_member(self, task: Task, out: np.ndarray | None = None) -> "AdaptedMember":
-        data = self.data
+        data, classes = self.data, self.classes
         if task.is_gradient:  # Not the Newton target: nearest neighbours, for one, diverge on that.
             y, weights, classes = task.weighted_targets[:, 0] / data.weights, data.weights, None
+        elif classes is None:
+            y, weights = flat(task.targets), task.weights
         else:
-            y, weights, classes = data.y, task.weights, data.classes
+            y, weights = task.labels, task.weights
+        n_outputs = y[0].size if classes is None else len(classes)
         rows, weights = self._rows_and_weights(task, weights)
         X, y = (data.parsed, y.copy()) if rows is None else (take_rows(data.parsed, rows), y[rows])
         learner = self._unfitted(task)
-        member = AdaptedMember(learner, task.features, classes, task.weighted_targets.shape[1], task.votes)
+        member = AdaptedMember(learner, task.features, classes, n_outputs, task.votes)
         if classes is not None and y.min() == y.max():  # Many learners refuse a draw with one class.
             member = attrs.evolve(member, constant=int(y[0]))
         else:

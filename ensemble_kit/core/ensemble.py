@@ -1,23 +1,26 @@
 """`Ensemble`: the machinery that every algorithm shares, and the hooks in which they differ."""
 
 import contextlib
-from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from collections.abc import Callable, Iterator
+from typing import Any, ClassVar, Literal, Self
 
+import attrs
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import is_classifier
-from sklearn.utils import get_tags
+from sklearn.utils import Tags, get_tags
+from sklearn.utils.metaestimators import available_if
 
 from ensemble_kit.core.adapter import as_fast
-from ensemble_kit.core.aggregation import Ballot, Committee
+from ensemble_kit.core.aggregation import Aggregation
+from ensemble_kit.core.committee import Ballot, Committee
 from ensemble_kit.core.estimator import Estimator, estimator_class
 from ensemble_kit.core.explaining import Explainable
 from ensemble_kit.core.learner_settings import fresh_copy, kind_of
-from ensemble_kit.core.loops import independent_steps, sequential_steps
+from ensemble_kit.core.loops import add_members
 from ensemble_kit.core.members import as_estimator
-from ensemble_kit.core.prediction import margins
-from ensemble_kit.core.progress import progress_bar
 from ensemble_kit.core.run import Round, Run, Turn
+from ensemble_kit.core.scoring import default_metric
 from ensemble_kit.core.settings import (
     BOOLEAN,
     COLLECTION,
@@ -25,16 +28,24 @@ from ensemble_kit.core.settings import (
     LEARNER,
     NONE,
     SEED,
+    Columns,
+    Seed,
     draw_seed,
     fitted,
     having,
     integer,
     setting,
 )
+from ensemble_kit.core.tasks import fit_task
+from ensemble_kit.core.validation import Validation
+from ensemble_kit.data.containers import Table
 from ensemble_kit.data.dataset import Data
 from ensemble_kit.data.validation import Intake
+from ensemble_kit.losses.adapter import flat
 from ensemble_kit.parallel import threads
-from ensemble_kit.protocols import Member, Task
+from ensemble_kit.protocols import FastLearner, Learner, Member, Task
+
+if_staged = available_if(lambda self: self.aggregation.rule != "learned")
 
 
 @estimator_class
@@ -43,7 +54,7 @@ class Ensemble(Explainable, Estimator):
 
     - What does each member learn from? `next_task`.
     - How much say does it get, and what does it change for the next? `vote` and `update`.
-    - How do the members combine? `aggregate`.
+    - How do the members combine? `aggregation`.
 
     Hooks run on a private copy of the ensemble, so they may set fitted attributes on `self`.
 
@@ -59,32 +70,43 @@ class Ensemble(Explainable, Estimator):
     callback : called with a `Round` after each member. It ends the fit by returning True.
     """
 
-    estimator: Any = setting(default=None, allowed=NONE | LEARNER, kw_only=False)
-    n_estimators: Any = setting(default=100, allowed=integer(1))
+    estimator: Learner | None = setting(default=None, allowed=NONE | LEARNER, kw_only=False)
+    n_estimators: int = setting(default=100, allowed=integer(1))
     warm_start: bool = setting(default=False, allowed=BOOLEAN)
-    random_state: Any = setting(default=None, allowed=SEED)
+    random_state: Seed = setting(default=None, allowed=SEED)
     n_jobs: int | None = setting(default=None, allowed=JOBS)
     verbose: int = setting(default=0, allowed=BOOLEAN | integer(0))
-    categorical_features: Any = setting(default=None, allowed=NONE | COLLECTION)
-    callback: Callable[[Round], Any] | None = setting(
+    categorical_features: Columns | None = setting(default=None, allowed=NONE | COLLECTION)
+    callback: Callable[[Round], object] | None = setting(
         default=None, allowed=NONE | having("a function", "__call__")
     )
 
-    estimator_: Any = fitted()
+    estimator_: Learner = fitted()
     committee_: Committee = fitted()
     history_: dict[str, np.ndarray] = fitted()
     seed_: int = fitted()
 
     #: Whether each member depends on the ones before it. If not, members are fitted in parallel.
     sequential: ClassVar[bool] = False
-    #: Whether members learn the gradient of a loss, and so are regressors even in a classifier.
-    learns_gradients: ClassVar[bool] = False
-    #: Whether the first few members make a model of their own, as `staged_predict` needs.
-    has_stages: ClassVar[bool] = True
+    #: "regressor" if members learn numbers, such as residuals, even in a classifier.
+    learner_kind: ClassVar[Literal["regressor"] | None] = None
 
     # The hooks, in the order in which `fit` calls them.
 
-    def choose_learner(self, data: Data) -> Any:
+    def read_training(
+        self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None, *, like: Data | None = None,
+        **row_arrays: ArrayLike | None,
+    ) -> tuple[Data, np.ndarray]:  # fmt: skip
+        """The checked rows, and a mask of those present. Validation rows must be `like` the training rows."""
+        reader = self.intake()
+        if like is not None:
+            reader = attrs.evolve(reader, schema=like.schema, classes=like.classes)
+        return reader.read(X, y, sample_weight, **row_arrays)
+
+    def plan(self, run: Run) -> None:
+        """Settle the rounds, and which rows train and which validate."""
+
+    def choose_learner(self, data: Data) -> Learner:
         """The learner to use if `estimator` is None."""
         raise ValueError(f"{type(self).__name__} has no learner of its own: pass one as `estimator`.")
 
@@ -96,7 +118,8 @@ class Ensemble(Explainable, Estimator):
         return Task.of(run.data, run.sample_weight, seed=turn.seed)
 
     def fit_member(self, run: Run, turn: Turn, out: np.ndarray | None) -> Member:
-        return run.trainer.fit_member(self.next_task(run, turn), out)
+        """Fit a member to `next_task`, and write its output for the training rows to `out`."""
+        return fit_task(run.trainer, run.data, self.next_task(run, turn), out)
 
     def hold_out(self, run: Run, turn: Turn, member: Member) -> Any:
         """For independent members: work to do on the member's thread. `vote` and `update` get the result."""
@@ -108,27 +131,72 @@ class Ensemble(Explainable, Estimator):
     def update(self, run: Run, output: Any, weight: float) -> None:
         """Take the member in. A warm start repeats this for the members that it keeps."""
 
+    def validation_loss(self, run: Run, data: Data) -> Callable[[np.ndarray], float]:
+        """The mean loss of validation rows, as a function of their scores: half the squared error."""
+
+        def loss(scores: np.ndarray) -> float:
+            errors = self.aggregation.predictions(scores) - data.targets
+            return float(np.average(np.square(errors).sum(axis=1), weights=data.weights)) / 2
+
+        return loss
+
     def finish(self, run: Run) -> None:
         """Wrap up, after the last round."""
 
+    @property
+    def aggregation(self) -> Aggregation:
+        """How the members combine. Once fitted, read only fitted attributes: settings may change."""
+        return Aggregation("mean")
+
     def aggregate(self, ballot: Ballot) -> np.ndarray:
-        """(n, k) the members' combined scores. Read fitted attributes only: settings may have changed."""
-        return ballot.mean()
+        """(n, k) the combined scores. Override it only for a rule that `aggregation` cannot state."""
+        return self.aggregation.scores(ballot)
 
-    # The machinery.
+    def predictions(self, scores: np.ndarray) -> np.ndarray:
+        """What `predict` returns for the combined scores."""
+        return flat(self.aggregation.predictions(scores))
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+    # Fitting.
+
+    def fit(self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Self:
         """Learn from a table. Weights are relative, and a row of weight 0 is an absent row."""
-        return self._fit(X, y, sample_weight)
-
-    def _fit(self, X: Any, y: Any, sample_weight: Any, state: Any = None) -> Self:
-        is_warm = getattr(self, "warm_start", False) and self.__sklearn_is_fitted__()
-        with self._draft(keep_fitted=is_warm) as draft, threads(self.n_jobs):
-            data, present = draft._intake().read(X, y, sample_weight)
-            draft._learn(data, present, state)
+        with self.fitting() as draft:
+            draft.learn(*draft.read_training(X, y, sample_weight))
         return self
 
-    def _intake(self) -> Intake:
+    @contextlib.contextmanager
+    def fitting(self) -> Iterator[Self]:
+        """A copy on which to call `read_training` and `learn`. It replaces this model if they succeed."""
+        is_warm = getattr(self, "warm_start", False) and self.__sklearn_is_fitted__()
+        with self.draft(keep_fitted=is_warm) as draft, threads(self.n_jobs):
+            yield draft
+
+    def learn(self, data: Data, present: np.ndarray | None = None, validation: Data | None = None) -> None:
+        """Fit on checked rows."""
+        if not self.__sklearn_is_fitted__():
+            self._remember(data.schema, data.classes)
+            self.seed_, self.committee_ = draw_seed(self.random_state), Committee((), np.empty(0))
+        run: Run = Run(
+            data,
+            present=np.ones(len(data), dtype=bool) if present is None else present,
+            n_rounds=getattr(self, "n_estimators", 0),
+            n_outputs=data.y[0].size if data.classes is None else len(data.classes),
+            validation=None if validation is None else Validation(validation),
+        )
+        self.plan(run)
+        run.learner = self.fast_learner(run.data)
+        self.start(run)
+        add_members(self, run)
+        self.finish(run)
+        if not run.members:
+            raise ValueError(f"{type(self).__name__} accepted no member.")
+        run.note_reweightings()
+        self.committee_ = run.committee()
+        self.history_ = {
+            name: np.array([row.get(name, np.nan) for row in run.history]) for name in run.history[-1]
+        }
+
+    def intake(self) -> Intake:
         learner = getattr(self, "estimator", None)
         return Intake(
             owner=type(self).__name__,
@@ -141,109 +209,87 @@ class Ensemble(Explainable, Estimator):
             classes=getattr(self, "classes_", None),
         )
 
-    def _learn(self, data: Data, present: np.ndarray, state: Any = None) -> None:
-        if not self.__sklearn_is_fitted__():
-            self._remember(data.schema, data.classes)
-            self.seed_, self.committee_ = draw_seed(self.random_state), Committee((), np.empty(0))
-        run = Run(data, present, self._fast_learner(data), getattr(self, "n_estimators", 0), state=state)
-        run.n_outputs = data.y[0].size if data.classes is None else len(data.classes)
-        self.start(run)
-        n_kept = len(self.committee_.members)
-        if run.n_rounds < n_kept:
-            raise ValueError(
-                f"n_estimators={run.n_rounds} is fewer than the {n_kept} members that warm_start keeps."
-            )
-        steps = (sequential_steps if self.sequential else independent_steps)(self, run)
-        with (
-            contextlib.closing(steps),
-            progress_bar(type(self).__name__, run.n_rounds, bool(self.verbose)) as show,
-        ):
-            for member, weight, output in steps:
-                index, going_in = len(run.members), run.sample_weight
-                if self.callback is not None and going_in is not None:
-                    going_in = going_in / going_in.sum()
-                run.members.append(member)
-                run.weights.append(weight)
-                run.metrics = {"weight": weight}
-                self.update(run, output, weight)
-                run.history.append(run.metrics)
-                show(run.metrics)
-                if (
-                    self.callback is not None
-                    and index >= n_kept
-                    and self.callback(self._round(run, going_in))
-                ):
-                    break
-                if run.finished and index + 1 >= n_kept:
-                    break
-        self.finish(run)
-        if not run.members:
-            raise ValueError(f"{type(self).__name__} accepted no member.")
-        self.committee_ = Committee(tuple(run.members), np.array(run.weights, dtype=float))
-        self.history_ = {
-            name: np.array([row.get(name, np.nan) for row in run.history]) for name in run.history[-1]
-        }
-
-    def _fast_learner(self, data: Data) -> Any:
+    def fast_learner(self, data: Data) -> FastLearner | None:
+        """Settle `estimator_`, and lift it to the fast protocol."""
         given = getattr(self, "estimator", None)
         learner = self.choose_learner(data) if given is None else fresh_copy(given)
         self.check_kind(learner)
         if self.committee_.members and type(learner) is not type(self.estimator_):
             raise ValueError("warm_start cannot add members of another kind of learner.")
         self.estimator_ = learner
-        return None if learner is None else as_fast(learner)
+        return as_fast(learner, regresses=self.learner_kind == "regressor")
 
-    def check_kind(self, learner: Any) -> None:
-        needed = "classifier" if is_classifier(self) and not self.learns_gradients else "regressor"
+    def check_kind(self, learner: Learner) -> None:
+        needed = self.learner_kind or ("classifier" if is_classifier(self) else "regressor")
         if kind_of(learner) == {"classifier": "regressor", "regressor": "classifier"}[needed]:
-            reason = "its members learn a gradient, so it" if self.learns_gradients else "it"
+            advice = " To boost a classifier, use AdaBoostClassifier." if self.learner_kind else ""
             raise ValueError(
                 f"{type(self).__name__} was given {type(learner).__name__}, a {kind_of(learner)}, but "
-                f"{reason} needs a {needed}, such as DecisionTree{needed.title()}."
-                + " To boost a classifier, use AdaBoostClassifier."
-                * self.learns_gradients
+                f"it needs a {needed}, such as DecisionTree{needed.title()}.{advice}"
             )
 
     def learner_name(self, index: int) -> str:
         return type(self.estimator_).__name__
 
-    def _round(self, run: Run, sample_weight: np.ndarray | None) -> Round:
-        member, index = run.members[-1], len(run.members) - 1
-        return Round(
-            index=index,
-            weight=run.weights[-1],
-            metrics=dict(run.metrics),
-            sample_weight=sample_weight,
-            scores=margins(run.scores) if self.sequential and run.scores is not None else None,
-            estimator=lambda: self._as_estimator(member),
-            predictions=lambda: self._as_estimator(member).predict(run.data.X),
-        )
+    # Predicting.
 
-    def _as_estimator(self, member: Member) -> Any:
-        classes = None if self.learns_gradients else getattr(self, "classes_", None)
+    def raw_scores(self, X: Table) -> np.ndarray:
+        """(n, k) the members' combined scores, before any link."""
+        data = self.read(X)
+        return self._combine(Ballot(self.committee_, data))
+
+    @if_staged
+    def staged_raw_scores(self, X: Table) -> Iterator[np.ndarray]:
+        """`raw_scores` after each round."""
+        data = self.read(X)
+        return map(self._combine, Ballot(self.committee_, data).stages())
+
+    def _combine(self, ballot: Ballot) -> np.ndarray:
+        with threads(self.n_jobs):
+            return self.aggregate(ballot)
+
+    def predict(self, X: Table) -> np.ndarray:
+        """The label or value for each row."""
+        return self.predictions(self.raw_scores(X))
+
+    @if_staged
+    def staged_predict(self, X: Table) -> Iterator[np.ndarray]:
+        """The predictions after each round."""
+        return map(self.predictions, self.staged_raw_scores(X))
+
+    @if_staged
+    def staged_score(self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None) -> Iterator[float]:
+        """Accuracy or R² after each round."""
+        return map(default_metric(self, X, y, sample_weight), self.staged_predict(X))
+
+    # The members.
+
+    def as_estimator(self, member: Member) -> Any:
+        """What `estimators_` shows for a member."""
+        classes = None if self.learner_kind else getattr(self, "classes_", None)
         return as_estimator(as_fast(self.estimator_), member, self.schema_, classes)
 
     @property
     def estimators_(self) -> list[Any]:
         """The members, one for each round. Each predicts from the user's own `X`."""
         self._check_fitted()
-        shown = vars(self.committee_)
-        if "_estimators" not in shown:
-            shown["_estimators"] = list(map(self._as_estimator, self.committee_.members))
-        return shown["_estimators"]
+        return self.committee_.derived(
+            "estimators", lambda: [*map(self.as_estimator, self.committee_.members)]
+        )
 
     @property
     def feature_importances_(self) -> np.ndarray:
-        """Each feature's share of the members' gains. As in scikit-learn, gradient boosting adds gains up,
-        and the others average each member's shares by its weight."""
+        """Each feature's share of the members' gains. As in scikit-learn, gains add up if members add to a
+        score, and otherwise each member's shares are averaged by its weight."""
         self._check_fitted()
+        adds_up = self.aggregation.rule == "sum" and self.aggregation.transform is None
         total = np.zeros(self.n_features_in_)
         for member, weight in zip(self.committee_.members, self.committee_.weights, strict=True):
-            gains = member.importances(self.n_features_in_)
-            total += weight * gains / (1 if self.learns_gradients else gains.sum() or 1)
+            gains = member.importances(self.n_features_in_)  # type: ignore[attr-defined]
+            total += weight * gains / (1 if adds_up else gains.sum() or 1)
         return total / (total.sum() or 1)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         with contextlib.suppress(AttributeError):  # No learner, or one without tags.
             theirs = get_tags(self.estimator).input_tags

@@ -61,7 +61,7 @@ class Estimator(BaseEstimator):
         return self
 
     @contextlib.contextmanager
-    def _draft(self, keep_fitted: bool = False) -> Iterator[Self]:
+    def draft(self, keep_fitted: bool = False) -> Iterator[Self]:
         """A copy to fit, which replaces this estimator's state only if the fit succeeds."""
         check_settings(self)
         draft = object.__new__(type(self))

@@ -39,15 +39,16 @@ class Explainable:
         from ensemble_kit.core.tree_sum import NotASumOfTrees, TreeSum, n_scores
 
         self._check_fitted()
-        kept = vars(self.committee_) if hasattr(self, "committee_") else {}
+
+        def make() -> TreeSum:
+            is_binary = hasattr(self, "classes_") and n_scores(self) == 2
+            first = -1.0 if hasattr(self, "decision_function") else 0.0
+            return TreeSum(self, [first, 1.0] if is_binary else None)
+
         try:
-            if "_tree_sum" not in kept:
-                is_binary = hasattr(self, "classes_") and n_scores(self) == 2
-                first = -1.0 if hasattr(self, "decision_function") else 0.0
-                kept["_tree_sum"] = TreeSum(self, [first, 1.0] if is_binary else None)
+            return self.committee_.derived("tree sum", make) if hasattr(self, "committee_") else make()
         except NotASumOfTrees as error:
             raise NotASumOfTrees(
                 f"SHAP needs a sum or mean of built-in trees, and this {type(self).__name__} is not one: "
                 f"{error}."
             ) from None
-        return kept["_tree_sum"]

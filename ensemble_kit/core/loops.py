@@ -2,23 +2,103 @@
 
 import contextlib
 import itertools
-from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import CancelledError
-from typing import Any
+from collections.abc import Callable, Generator, Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ensemble_kit.core.aggregation import Configured, LearnerError
-from ensemble_kit.core.run import Run, Turn
+from ensemble_kit.core.configured import Configured
+from ensemble_kit.core.errors import as_learner_error
+from ensemble_kit.core.progress import progress_bar
+from ensemble_kit.core.run import Round, Run, Turn, margins
+from ensemble_kit.core.tasks import replay
 from ensemble_kit.parallel import check_cancelled, spread, uses_processes
+from ensemble_kit.protocols import Member
+
+if TYPE_CHECKING:
+    from ensemble_kit.core.ensemble import Ensemble
 
 _MAX_ATTEMPTS = 10
 
 #: A member, its weight, and its output: on the training rows if sequential, else whatever `hold_out` gave.
-Step = tuple[Any, float, Any]
+Step = tuple[Member, float, Any]
 
 
-def independent_steps(ensemble: Any, run: Run) -> Generator[Step, None, None]:
+def add_members(ensemble: "Ensemble", run: Run) -> None:
+    """Take in the members that a warm start keeps, and then new ones, until something ends the fit."""
+    n_kept, validation, callback = len(ensemble.committee_.members), run.validation, ensemble.callback
+    if run.n_rounds < n_kept:
+        raise ValueError(
+            f"n_estimators={run.n_rounds} is fewer than the {n_kept} members that warm_start keeps."
+        )
+    if ensemble.committee_.reweightings is not None:
+        raise ValueError(
+            f"warm_start cannot go on, since {type(ensemble).__name__} has reweighted its members."
+        )
+    loss_of = validation and ensemble.validation_loss(run, validation.data)
+    steps = (_sequential_steps if ensemble.sequential else _independent_steps)(ensemble, run)
+    title = type(ensemble).__name__
+    with contextlib.closing(steps), progress_bar(title, run.n_rounds, bool(ensemble.verbose)) as show:
+        for index, (member, weight, output) in enumerate(steps):
+            row_weights = run.sample_weight
+            if callback is not None and row_weights is not None:
+                row_weights = row_weights / row_weights.sum()
+            run.add(member, weight)
+            with _naming_the_round(ensemble, index, FloatingPointError):
+                ensemble.update(run, output, weight)
+            if ensemble.sequential:
+                run.note_reweightings()
+            if validation and loss_of:
+                loss = loss_of(validation.advance(run.committee(), ensemble.aggregate))
+                validation.record(loss)
+                run.metrics["validation_loss"] = loss
+                run.finished |= validation.has_stalled
+            run.history.append(run.metrics)
+            show(run.metrics)
+            if callback is not None and index >= n_kept and callback(_round(ensemble, run, row_weights)):
+                break
+            if run.finished and index + 1 >= n_kept:
+                break
+    if validation and validation.patience:
+        run.keep_first(validation.best_round)
+
+
+def _round(ensemble: "Ensemble", run: Run, row_weights: np.ndarray | None) -> Round:
+    member, held_out = run.members[-1], run.validation.scores if run.validation else None
+    return Round(
+        index=len(run.members) - 1,
+        weight=run.weights[-1],
+        metrics=dict(run.metrics),
+        sample_weight=row_weights,
+        scores=None if run.scores is None else margins(run.scores),
+        validation_scores=None if held_out is None else margins(held_out),
+        estimator=lambda: ensemble.as_estimator(member),
+        predictions=lambda: ensemble.as_estimator(member).predict(run.data.X),
+    )
+
+
+def _sequential_steps(ensemble: "Ensemble", run: Run) -> Generator[Step, None, None]:
+    out, trainer = np.empty((len(run.data), run.n_outputs), order="F"), run.trainer
+    for member, kept_weight in zip(ensemble.committee_.members, ensemble.committee_.weights, strict=True):
+        replay(trainer, run.data, member, out)
+        yield member, kept_weight, out
+    for index in range(len(run.members), run.n_rounds):
+        rejected = out[:0]
+        for attempt in itertools.count():
+            check_cancelled()
+            with _naming_the_round(ensemble, index):
+                member = ensemble.fit_member(run, Turn(ensemble.seed_, index, attempt), out)
+            weight = ensemble.vote(run, out)
+            if weight is not None:
+                yield member, weight, out
+                break
+            # A random member may do better on another try; one that repeats itself will not.
+            if attempt + 1 == _MAX_ATTEMPTS or (attempt > 1 and np.array_equal(out, rejected)):
+                return
+            rejected = out.copy()
+
+
+def _independent_steps(ensemble: "Ensemble", run: Run) -> Generator[Step, None, None]:
     turns = [Turn(ensemble.seed_, index) for index in range(run.n_rounds)]
     earlier = list(zip(ensemble.committee_.members, ensemble.committee_.weights, strict=True))
     for turn, (member, weight) in zip(turns, earlier, strict=False):
@@ -28,72 +108,39 @@ def independent_steps(ensemble: Any, run: Run) -> Generator[Step, None, None]:
     jobs = [(turn,) for turn in turns[len(earlier) :]]
     with contextlib.closing(spread_turns(_fit_independently, ensemble, run, jobs)) as results:
         for member, output in results:
-            yield member, ensemble.vote(run, output), output
+            yield member, ensemble.vote(run, output) or 0.0, output
+
+
+def _fit_independently(ensemble: "Ensemble", run: Run, turn: Turn) -> tuple[Member, Any]:
+    member = ensemble.fit_member(run, turn, None)
+    return member, ensemble.hold_out(run, turn, member)
 
 
 def spread_turns(
-    function: Callable[..., Any], ensemble: Any, run: Run, jobs: Sequence[tuple[Any, ...]]
-) -> Any:
+    function: Callable[..., Any], ensemble: "Ensemble", run: Run, jobs: Sequence[tuple[Any, ...]]
+) -> Generator[Any, None, None]:
     """Yield `function(ensemble, run, turn, *rest)` for each job `(turn, *rest)`, on threads or processes."""
-    return spread(Configured(_do_job), (function, _without_members(ensemble), run), jobs, ensemble.n_jobs)
+    shared = function, _without_members(ensemble), run
+    yield from spread(Configured(_do_job), shared, jobs, ensemble.n_jobs)
 
 
-def _do_job(shared: tuple[Any, Any, Run], job: tuple[Any, ...]) -> Any:
+def _do_job(shared: tuple[Callable[..., Any], "Ensemble", Run], job: tuple[Any, ...]) -> Any:
     function, ensemble, run = shared
-    with _blaming(ensemble, job[0]):
+    with _naming_the_round(ensemble, job[0].index):
         return function(ensemble, run, *job)
 
 
-def _without_members(ensemble: Any) -> Any:
+def _without_members(ensemble: "Ensemble") -> "Ensemble":
     """What a worker needs of the ensemble. The callback stays behind: it may not travel to a process."""
     light = object.__new__(type(ensemble))
     vars(light).update(vars(ensemble), committee_=None, callback=None)
     return light
 
 
-def _fit_independently(ensemble: Any, run: Run, turn: Turn) -> tuple[Any, Any]:
-    member = ensemble.fit_member(run, turn, None)
-    return member, ensemble.hold_out(run, turn, member)
-
-
-def sequential_steps(ensemble: Any, run: Run) -> Generator[Step, None, None]:
-    out = np.empty((len(run.data), run.n_outputs), order="F")
-    trainer = run.trainer
-    for member, weight in zip(ensemble.committee_.members, ensemble.committee_.weights, strict=True):
-        for column, part in enumerate(getattr(member, "parts", [member])):
-            some = out if part is member else out[:, column : column + 1]
-            if hasattr(trainer, "replay"):
-                trainer.replay(part, some)
-            else:
-                some[:] = part.output(run.data)
-        yield member, weight, out
-    for index in range(len(run.members), run.n_rounds):
-        rejected: Any = None
-        for attempt in itertools.count():
-            check_cancelled()
-            turn = Turn(ensemble.seed_, index, attempt)
-            with _blaming(ensemble, turn):
-                member = ensemble.fit_member(run, turn, out)
-                if not (ensemble.learns_gradients or np.isfinite(out.sum())):  # There, the loss notices.
-                    raise ValueError("its output holds NaN or infinity.")
-            weight = ensemble.vote(run, out)
-            if weight is not None:
-                break
-            # A random member may do better on another try; one that repeats itself will not.
-            if attempt + 1 == _MAX_ATTEMPTS or (attempt > 1 and np.array_equal(out, rejected)):
-                return
-            rejected = out.copy()
-        yield member, weight, out
-
-
-@contextlib.contextmanager
-def _blaming(ensemble: Any, turn: Turn) -> Iterator[None]:
-    try:
-        yield
-    except (CancelledError, MemoryError):
-        raise
-    except Exception as error:
-        name = ensemble.learner_name(turn.index)
-        raise LearnerError(
-            f"{name} failed in round {turn.index + 1} of {type(ensemble).__name__}: {error}"
-        ) from error
+def _naming_the_round(
+    ensemble: "Ensemble", index: int, kind: type[Exception] = Exception
+) -> contextlib.AbstractContextManager[None]:
+    return as_learner_error(
+        lambda: f"{ensemble.learner_name(index)} failed in round {index + 1} of {type(ensemble).__name__}",
+        kind,
+    )

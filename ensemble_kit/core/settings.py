@@ -2,11 +2,17 @@
 
 import math
 import numbers
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Collection, Mapping
+from typing import Any, Literal
 
 import attrs
 import numpy as np
+
+Seed = int | np.random.RandomState | np.random.Generator | None
+#: Names, positions or a mask.
+Columns = Collection[str] | Collection[int] | Collection[bool]
+ClassWeight = Literal["balanced"] | Mapping[Any, float] | None
+Auto = Literal["auto"]
 
 
 @attrs.frozen

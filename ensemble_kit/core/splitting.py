@@ -1,13 +1,20 @@
 """Which rows are held out: for early stopping, and for stacking's folds."""
 
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, Protocol
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ensemble_kit.core.settings import is_integer
 from ensemble_kit.data.dataset import Data
+from ensemble_kit.data.validation import present_values
 
 Split = tuple[np.ndarray, np.ndarray]
+
+
+class Splitter(Protocol):
+    def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterable[Split]: ...
 
 
 def hold_out(data: Data, fraction: float, seed: int) -> Split:
@@ -27,17 +34,12 @@ def hold_out(data: Data, fraction: float, seed: int) -> Split:
     return np.flatnonzero(~is_held[units]), np.flatnonzero(is_held[units])
 
 
-def present_groups(groups: Any, present: np.ndarray) -> np.ndarray | None:
-    if groups is None:
-        return None
-    import pandas as pd
+def present_groups(groups: ArrayLike | None, present: np.ndarray) -> np.ndarray | None:
+    return None if groups is None else checked_groups(present_values("groups", groups, present))
 
-    if len(groups) != len(present):
-        raise ValueError(f"groups has {len(groups)} entries, but X has {len(present)} rows.")
-    groups = np.asarray(groups)[present]
-    if (is_missing := pd.isna(groups)).any():
-        raise ValueError(f"groups has no value in row {np.flatnonzero(present)[is_missing.argmax()]}.")
-    if len(pd.unique(groups)) < 2:
+
+def checked_groups(groups: np.ndarray | None) -> np.ndarray | None:
+    if groups is not None and (groups == groups[0]).all():
         raise ValueError("groups puts every row in one group, so none can be held out.")
     return groups
 

@@ -7,17 +7,18 @@ import attrs
 import numpy as np
 from sklearn.frozen import FrozenEstimator
 
-from ensemble_kit import losses
 from ensemble_kit.core.adapter import AdaptedMember
 from ensemble_kit.core.explaining import Explainable
 from ensemble_kit.core.members import Abreast
-from ensemble_kit.core.starting_point import StartingPoint
+from ensemble_kit.core.votes import vote
 from ensemble_kit.data.schema import Schema
 from ensemble_kit.data.validation import label_positions
+from ensemble_kit.ensembles.starting_point import StartingPoint
+from ensemble_kit.losses import Link
 from ensemble_kit.trees.explainer import Explainer, Term
 from ensemble_kit.trees.tree import Tree
 
-_PREDICTING = ("predict", "predict_proba", "decision_function", "probabilities", "values")
+_PREDICTING = ("predict", "predict_proba", "decision_function", "probabilities", "predictions", "aggregate")
 
 
 class NotASumOfTrees(ValueError, AttributeError):
@@ -127,7 +128,7 @@ class TreeSum:
         learner, loss = _learner_of(start.model), start.loss
         if not hasattr(loss, "link") and start.model.classes is None:
             self._add_adapted(start.model, part, place, votes=False)
-        elif _link_of(loss) and _link_of(loss) is _link_of(getattr(learner, "loss_", None)):
+        elif _link_of(loss) and _link_of(loss) == _link_of(getattr(learner, "loss_", None)):
             self._add_model(learner, _inside(start.model, part, place))  # The link undoes its inverse link.
         else:
             raise NotASumOfTrees(f"its init, {type(learner).__name__}, goes through the link of its loss")
@@ -148,9 +149,9 @@ def _inside(member: AdaptedMember, part: Part, place: _Place) -> _Place:
     )
 
 
-def _link_of(loss: Any) -> Any:
-    link = getattr(type(loss), "link", None)
-    return link if link in (losses.Tweedie.link, losses.LogLoss.link, losses.Exponential.link) else None
+def _link_of(loss: Any) -> Link | None:
+    link = getattr(loss, "inverse_link", None)
+    return link if isinstance(link, Link) and link.function != "softmax" else None
 
 
 @attrs.frozen
@@ -162,41 +163,20 @@ class _Rule:
     is_prediction: bool = True  #: whether the scores are the values or probabilities themselves
 
 
-@attrs.frozen
-class _Question:
-    """Takes the place of a `Ballot`, to find out what `aggregate` asks of it."""
-
-    total_weight: float
-
-    def sum(self) -> _Rule:
-        return _Rule()
-
-    def votes(self) -> _Rule:
-        return _Rule(votes=True)
-
-    def mean(self, votes: bool = False) -> _Rule:
-        return _Rule(votes, self.total_weight or 1.0)
-
-
 def _rule_of(model: Any) -> _Rule:
     name = type(model).__name__
     if not issubclass(type(model), Explainable):
         raise NotASumOfTrees(f"{name} is not a built-in tree")
-    for method in (*_PREDICTING, *["aggregate"] * hasattr(model, "init_")):
+    for method in _PREDICTING:
         if not getattr(getattr(type(model), method, _rule_of), "__module__", "").startswith("ensemble_kit."):
             raise NotASumOfTrees(f"{name} has its own `{method}`")
     if not hasattr(model, "committee_"):
         return _Rule()
-    has_margins = hasattr(model, "decision_function")
-    if hasattr(model, "init_"):
-        return _Rule(is_prediction=not (has_margins or hasattr(model.loss_, "inverse_link")))
-    try:
-        rule = model.aggregate(_Question(float(model.committee_.weights.cumsum()[-1])))
-    except (AttributeError, TypeError):
-        rule = None
-    if not isinstance(rule, _Rule):
+    declared = model.aggregation
+    if declared.rule not in ("sum", "mean") or declared.transform not in (None, vote):
         raise NotASumOfTrees(f"{name} does not add or average its members")
-    return attrs.evolve(rule, is_prediction=not has_margins)
+    divisor = float(model.committee_.weights.cumsum()[-1]) if declared.rule == "mean" else 1.0
+    return _Rule(declared.transform is vote, divisor or 1.0, is_prediction=declared.link is None)
 
 
 def n_scores(model: Any) -> int:
@@ -204,7 +184,9 @@ def n_scores(model: Any) -> int:
     _rule_of(model)
     if hasattr(model, "init_"):
         return len(model.init_.constant)
-    if hasattr(model, "classes_"):
+    if hasattr(model, "classes_") and not getattr(model, "learner_kind", None):
         return len(model.classes_)
     first = model.committee_.members[0] if hasattr(model, "committee_") else model.member_
+    if isinstance(first, Abreast):
+        return len(first.parts)
     return first.values.shape[1] if isinstance(first, Tree) else getattr(first, "n_outputs", 1)

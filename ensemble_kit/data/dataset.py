@@ -1,8 +1,8 @@
 """`Data`: a table that has been checked once, in the form that every learner and member takes."""
 
 import functools
-from collections.abc import Callable
-from typing import Any
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar
 
 import attrs
 import numpy as np
@@ -12,6 +12,8 @@ from ensemble_kit.data.containers import is_sparse, take_rows
 from ensemble_kit.data.duplicates import find_copies
 from ensemble_kit.data.schema import Schema
 from ensemble_kit.machine.compiling import kernel
+
+Cached = TypeVar("Cached")
 
 
 @attrs.frozen(slots=False, eq=False)
@@ -26,7 +28,15 @@ class Data:
     _raw_columns: list[RawColumn] | None = None
     #: If other machines hold more rows and take the same steps: adds up an array over all, in place.
     exchange: Callable[[np.ndarray], None] | None = attrs.field(default=None, kw_only=True)
+    #: More values for each row, by name, such as "groups". `take` carries them along.
+    row_arrays: dict[str, np.ndarray] = attrs.field(factory=dict, kw_only=True)
     memo: dict[Any, Any] = attrs.field(factory=dict, init=False)  #: for work that members can share
+
+    def cached(self, key: Hashable, make: Callable[[], Cached]) -> Cached:
+        """Work on these rows that members can share, done on first use."""
+        if key not in self.memo:
+            self.memo[key] = make()
+        return self.memo[key]
 
     def __len__(self) -> int:
         return self.X.shape[0]
@@ -66,6 +76,10 @@ class Data:
         if self.classes is None:
             return np.array(self.y.reshape(len(self), -1), order="F")
         return (self.y == np.arange(len(self.classes))[:, None]).astype(float).T
+
+    @functools.cached_property
+    def weighted_targets(self) -> np.ndarray:
+        return self.targets * self.weights[:, None] if self.is_weighted else self.targets
 
     @functools.cached_property
     def is_weighted(self) -> bool:
@@ -133,7 +147,9 @@ class Data:
     def take(self, rows: np.ndarray | slice) -> "Data":
         """Some of the rows, under the same schema and classes. Their weights are not rescaled."""
         y, weights = (None if array is None else array[rows] for array in (self.y, self.weights))
-        taken = Data(take_rows(self.X, rows), self.schema, y, self.classes, weights, exchange=self.exchange)
+        arrays = {name: values[rows] for name, values in self.row_arrays.items()}
+        X = take_rows(self.X, rows)
+        taken = Data(X, self.schema, y, self.classes, weights, exchange=self.exchange, row_arrays=arrays)
         if isinstance(vars(self).get("values"), list):  # Do not look the categories up again.
             vars(taken)["values"] = [column[rows] for column in self.values]
         return taken

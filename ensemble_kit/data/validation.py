@@ -17,8 +17,8 @@ from ensemble_kit.data.limits import MAX_CLASSES, MAX_COLUMNS, MAX_ROWS, MAX_ROW
 from ensemble_kit.data.ordering import with_merged_orders
 from ensemble_kit.data.schema import ColumnKeys, Schema, sort_values
 
-#: The key in `Data.memo` of the rows' weights before `class_weight` multiplied them, if it did.
-OWN_WEIGHTS = "own weights"
+#: The key in `Data.row_arrays` of the rows' weights before `class_weight` multiplied them, if it did.
+OWN_WEIGHTS = "sample_weight"
 
 
 @attrs.frozen(kw_only=True)
@@ -34,12 +34,14 @@ class Intake:
     schema: Schema | None = None  #: with `classes`: what an earlier fit found, and these rows must match
     classes: np.ndarray | None = None
 
-    def read(self, X: Any, y: Any, sample_weight: Any = None) -> tuple[Data, np.ndarray]:
+    def read(
+        self, X: Any, y: Any, sample_weight: Any = None, **row_arrays: ArrayLike | None
+    ) -> tuple[Data, np.ndarray]:
         """The checked data, and a mask of the rows that it holds: a row of weight 0 is an absent row."""
         X = as_table(X)
         check_limit(X.shape[0], MAX_ROWS, "rows")
         check_limit(X.shape[1], MAX_COLUMNS, "columns")
-        check_row_order(X, y=y, sample_weight=sample_weight)
+        check_row_order(X, y=y, sample_weight=sample_weight, **row_arrays)
         if self.schema is None:
             X = with_merged_orders(X)
         y, weights = self._shaped_target(y, X.shape[0]), checked_weights(sample_weight, X.shape[0])
@@ -48,14 +50,14 @@ class Intake:
         if rows is not None:
             y, weights = y[rows], weights[rows]
         _check_complete(y, rows)
-        classes, memo = None, {}
+        classes, arrays = None, {}
         if self.is_classifier:
             classes, y = self._labels(y)
             if self.class_weight is not None:
                 own = weights / weights.max()
                 weights = own * self._class_weights(classes, y, own)[y]
                 present[present] = kept = weights > 0
-                y, weights, memo[OWN_WEIGHTS] = y[kept], weights[kept], own[kept]
+                y, weights, arrays[OWN_WEIGHTS] = y[kept], weights[kept], own[kept]
         else:
             y = self._numbers(y)
             _check_complete(y, rows)  # Again, since text such as "nan" has become a number.
@@ -69,9 +71,10 @@ class Intake:
             )
         else:
             schema, raw_columns, X = self.schema, None, self.schema.align(X, self.owner)
-        data = Data(X, schema, y, classes, weights, raw_columns)
-        data.memo.update(memo)
-        return data, present
+        for name, values in row_arrays.items():
+            if values is not None:
+                arrays[name] = present_values(name, values, present)
+        return Data(X, schema, y, classes, weights, raw_columns, row_arrays=arrays), present
 
     def _shaped_target(self, y: ArrayLike | None, n_rows: int) -> np.ndarray:
         if y is None:
@@ -138,6 +141,18 @@ class Intake:
         return checked_weights(
             [self.class_weight.get(label, 1) for label in labels], len(labels), "class_weight"
         )
+
+
+def present_values(name: str, values: ArrayLike, present: np.ndarray) -> np.ndarray:
+    """A value for each row, such as its group, for the rows that are present."""
+    import pandas as pd
+
+    values = _unmasked(values)
+    if values.shape[:1] != present.shape:
+        raise ValueError(f"{name} has {values.size} entries, but X has {len(present)} rows.")
+    if (is_missing := pd.isna(values).reshape(len(values), -1).any(axis=1) & present).any():
+        raise ValueError(f"{name} has no value in row {is_missing.argmax()}.")
+    return values[present]
 
 
 def is_in_another_order(X: Table, values: object) -> bool:

@@ -13,7 +13,7 @@ from dask.delayed import delayed
 from distributed import Client, Future, Reschedule
 
 from ensemble_kit.core import Turn
-from ensemble_kit.core.aggregation import Committee
+from ensemble_kit.core.committee import Committee
 from ensemble_kit.data.containers import take_rows
 from ensemble_kit.data.dataset import Data
 from ensemble_kit.data.limits import MAX_ROWS
@@ -39,7 +39,7 @@ Piece = tuple[Any, np.ndarray, np.ndarray]
 
 def fit_bagging(client: Client, model: Any, seed: int, partitions: list[Partition]) -> dict[str, Any]:
     """The fitted attributes."""
-    survey, reader = survey_table(client, model._intake(), partitions)
+    survey, reader = survey_table(client, model.intake(), partitions)
     homes = worker_addresses(client)
     n_groups = _count_groups(client, survey, model.n_estimators, len(homes))
     node, dealt, n_before = shared(reader), [], 0
@@ -106,7 +106,7 @@ def _learn(model: Any, reader: Reader, pieces: list[Piece], earlier: Any) -> dic
     model.callback, model.verbose = task.after_round, 0
     try:
         with threads(task.worker.state.nthreads), threads(model.n_jobs):
-            model._learn(data, np.ones(len(data), dtype=bool))
+            model.learn(data)
         task.report()
     except CancelledError:
         raise Reschedule from None  # Not an error: if this worker is only closing, another is to take over.

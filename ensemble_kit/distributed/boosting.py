@@ -9,7 +9,6 @@ import numpy as np
 from dask.delayed import delayed
 from distributed import Client, Future
 
-from ensemble_kit.core import Run
 from ensemble_kit.core.settings import is_auto
 from ensemble_kit.data.dataset import Data
 from ensemble_kit.data.limits import MAX_ROWS, check_limit
@@ -31,7 +30,7 @@ def fit_boosting(
     model.random_state = seed
     if model.estimator is None and is_auto(model.max_bins):
         model.max_bins = MAX_BINS
-    survey, reader = survey_table(client, model._intake(), training, sketching=True)
+    survey, reader = survey_table(client, model.intake(), training, sketching=True)
     check_limit(survey.n_rows, MAX_ROWS, "rows")
     given = {name: key for name in ("offset", "exposure") if (key := getattr(model, name)) is not None}
     exact = [survey.schema.locate([key], name)[0] for name, key in given.items()]
@@ -40,7 +39,7 @@ def fit_boosting(
     # Enough that each shard has validation rows to give, after keeping one of each class.
     n_shards = int(survey.n_rows * model.validation_fraction / (len(survey.class_weights) + 1))
     if validation is not None:
-        intake = attrs.evolve(model._intake(), schema=survey.schema, classes=survey.classes)
+        intake = attrs.evolve(model.intake(), schema=survey.schema, classes=survey.classes)
         survey, reader = survey_table(client, intake, validation)
         tables.append((validation, survey, attrs.evolve(tables[0][2], reader=reader)))
         n_shards = min(n_shards, survey.n_rows)
@@ -82,13 +81,8 @@ def _shard(cut: list[Any]) -> list[Packed]:
 class _OnShard:
     """Mixed into the model's class on a worker."""
 
-    def _fast_learner(self, data: Data) -> ShardLearner:
-        return ShardLearner(super()._fast_learner(data))  # type: ignore[misc]
-
-    def start(self, run: Run) -> None:
-        super().start(run)  # type: ignore[misc]
-        # Not through the cached property: in Python 3.11 its lock would stop the shards that this waits for.
-        run.trainer = run.learner.prepare(run.data)
+    def fast_learner(self, data: Data) -> ShardLearner:
+        return ShardLearner(super().fast_learner(data))  # type: ignore[misc]
 
 
 def _learn(
@@ -101,9 +95,8 @@ def _learn(
     vars(draft).update(
         vars(model), verbose=0, callback=first.after_round if first and model.verbose else None
     )
-    state = {"given": (None, None, None), "groups": None} | ({"held_out": held_out[0]} if held_out else {})
     with threads(model.n_jobs):
-        draft._learn(data, np.ones(len(data), dtype=bool), state)
+        draft.learn(data, validation=held_out[0] if held_out else None)
     if first is None:
         return None
     first.report()

@@ -24,7 +24,7 @@ def fit(
     is left as it was if the fit fails. `X_val`, `y_val` and `sample_weight_val` are gradient boosting's.
     """
     check_model(model)
-    with model._draft() as draft:
+    with model.draft() as draft:
         check_model_settings(model)
         training, validation = partitions_of(X, y, sample_weight), None
         if any(given is not None for given in (X_val, y_val, sample_weight_val)):

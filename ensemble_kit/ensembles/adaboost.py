@@ -1,30 +1,26 @@
 """AdaBoost: each member learns from all rows, with the last one's mistakes weighted up."""
 
 import math
-from typing import Any
 
 import numpy as np
 
-from ensemble_kit.core import Ballot, Classifier, Ensemble, Regressor, Run, Turn, estimator_class
-from ensemble_kit.core.aggregation import add_votes, top_class, weighted_median
-from ensemble_kit.core.prediction import Margins
+from ensemble_kit.core import Aggregation, Boosting, Classifier, Regressor, Run, Turn, estimator_class, vote
 from ensemble_kit.core.sampling import by_weight, reweighted
-from ensemble_kit.core.settings import CLASS_WEIGHT, NONE, integer, number, one_of, setting
+from ensemble_kit.core.settings import CLASS_WEIGHT, NONE, ClassWeight, integer, number, one_of, setting
+from ensemble_kit.core.votes import add_votes, top_class
 from ensemble_kit.data.dataset import Data
 from ensemble_kit.learners import DecisionStump, DecisionTreeRegressor
-from ensemble_kit.losses import Softmax
+from ensemble_kit.losses import Link
 from ensemble_kit.machine.elementary import weighted_sum
-from ensemble_kit.protocols import Task
+from ensemble_kit.protocols import Learner, Task
 
 _LEAST_ERROR = 1e-16
 
 
 @estimator_class
-class _AdaBoost(Ensemble):
+class _AdaBoost(Boosting):
     n_estimators: int = setting(default=50, allowed=integer(1))
     learning_rate: float = setting(default=1.0, allowed=number("(0, inf)"))
-
-    sequential = True
 
     def start(self, run: Run) -> None:
         run.sample_weight = run.data.weights
@@ -63,7 +59,7 @@ class _AdaBoost(Ensemble):
 
 
 @estimator_class
-class AdaBoostClassifier(Classifier, Margins, _AdaBoost):
+class AdaBoostClassifier(Classifier, _AdaBoost):
     """Discrete AdaBoost (Freund and Schapire, 1997) and, for more classes, SAMME (Zhu et al., 2009).
 
     A member with weighted error e votes with alpha = (ln((1 - e) / e) + ln(classes - 1)) / 2, and the rows
@@ -79,9 +75,9 @@ class AdaBoostClassifier(Classifier, Margins, _AdaBoost):
     """
 
     target_error: float | None = setting(default=None, allowed=NONE | number("[0, 1]"))
-    class_weight: Any = setting(default=None, allowed=CLASS_WEIGHT)
+    class_weight: ClassWeight = setting(default=None, allowed=CLASS_WEIGHT)
 
-    def choose_learner(self, data: Data) -> Any:
+    def choose_learner(self, data: Data) -> Learner:
         # With many classes, least-error stumps keep choosing between the two largest.
         return DecisionStump(criterion="error" if len(data.classes) <= 2 else "gini")
 
@@ -109,20 +105,28 @@ class AdaBoostClassifier(Classifier, Margins, _AdaBoost):
         run.metrics["train_error"] = error
         run.finished |= self.target_error is not None and error <= self.target_error + 1e-12
 
-    def aggregate(self, ballot: Ballot) -> np.ndarray:
-        return ballot.votes()
-
-    def probabilities(self, scores: np.ndarray) -> np.ndarray:
-        return Softmax().inverse_link(scores * vote_scale(scores.shape[1], scores.cumsum(axis=1)[:, -1:]))
+    @property
+    def aggregation(self) -> Aggregation:
+        link = None
+        if self.__sklearn_is_fitted__():
+            link = VoteLink("softmax", float(_vote_scale(len(self.classes_), self.committee_.weights.sum())))
+        return Aggregation("sum", transform=vote, link=link)
 
 
 def _are_wrong(positions: np.ndarray, data: Data) -> np.ndarray:
-    if (key := ("y", positions.dtype)) not in data.memo:  # Integers of one width compare far quicker.
-        data.memo[key] = data.y.astype(positions.dtype)
-    return positions != data.memo[key]
+    # Integers of one width compare far quicker.
+    return positions != data.cached(("y", positions.dtype), lambda: data.y.astype(positions.dtype))
 
 
-def vote_scale(n_classes: int, total_vote: Any) -> Any:
+class VoteLink(Link):
+    """Takes the scale from the votes themselves, so that it suits each stage too."""
+
+    def __call__(self, scores: np.ndarray) -> np.ndarray:
+        scores = scores.reshape(len(scores), -1)
+        return Link("softmax")(scores * _vote_scale(scores.shape[1], scores.cumsum(axis=1)[:, -1:]))
+
+
+def _vote_scale(n_classes: int, total_vote: np.ndarray) -> np.ndarray | float:
     """Probabilities are softmax(2 votes), which for two classes is expit(2F). With more, that grows
     overconfident as rounds are added, so votes that add up to more than the classes are scaled down."""
     return 2 * np.sqrt(n_classes / np.maximum(total_vote, n_classes)) if n_classes > 2 else 2.0
@@ -145,7 +149,9 @@ class AdaBoostRegressor(Regressor, _AdaBoost):
 
     loss: str = setting(default="linear", allowed=one_of("linear", "square", "exponential"))
 
-    def choose_learner(self, data: Data) -> Any:
+    aggregation = Aggregation("median")
+
+    def choose_learner(self, data: Data) -> Learner:
         return DecisionTreeRegressor(max_depth=3, max_bins=255)
 
     def next_task(self, run: Run, turn: Turn) -> Task:
@@ -172,6 +178,3 @@ class AdaBoostRegressor(Regressor, _AdaBoost):
     def update(self, run: Run, output: np.ndarray, weight: float) -> None:
         losses = self._losses(run, output)
         self._reweight(run, losses, np.exp(weight * (losses - losses.max())))
-
-    def aggregate(self, ballot: Ballot) -> np.ndarray:
-        return weighted_median(ballot.side_by_side(), ballot.weights)

@@ -1,17 +1,21 @@
 """Bagging: each member learns from its own random draw of rows, and all have an equal say."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Literal
 
-import attrs
 import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils import Bunch, Tags
 
-from ensemble_kit.core import Ballot, Classifier, Regressor, Run, Turn, estimator_class
-from ensemble_kit.core.out_of_bag import OutOfBag
-from ensemble_kit.core.sampling import Bag, Balanced, WeightedDraw
+from ensemble_kit.core import Aggregation, Classifier, Ensemble, Regressor, Run, Turn, estimator_class, vote
 from ensemble_kit.core.settings import (
     BOOLEAN,
     CLASS_WEIGHT,
     NONE,
+    SEED,
+    ClassWeight,
+    Seed,
+    draw_seed,
     fitted,
     having,
     integer,
@@ -20,17 +24,21 @@ from ensemble_kit.core.settings import (
     setting,
     share_of,
 )
-from ensemble_kit.data.dataset import Data
-from ensemble_kit.data.limits import MAX_BAGS, MAX_ROWS, check_limit
-from ensemble_kit.data.validation import OWN_WEIGHTS
+from ensemble_kit.data.containers import Table
+from ensemble_kit.data.limits import MAX_BAGS, check_limit
+from ensemble_kit.ensembles.bags.draws import Bag, Bootstrap, plan_bags
+from ensemble_kit.ensembles.bags.out_of_bag import OutOfBagScores, rows_checksum
+from ensemble_kit.ensembles.bags.permutation import permutation_importances
 from ensemble_kit.learners import DecisionTreeClassifier, DecisionTreeRegressor
-from ensemble_kit.protocols import Task
+from ensemble_kit.losses.adapter import flat
+from ensemble_kit.parallel import threads
+from ensemble_kit.protocols import Data, Learner, Member, Task
 
 BOOTSTRAP = BOOLEAN | one_of("auto", "unique", "partition", "balanced") | having("a Sampler", "draw")
 
 
 @estimator_class
-class Bagging(OutOfBag):
+class Bagging(Ensemble):
     """Bootstrap aggregating (Breiman, 1996). Besides `Ensemble`'s settings:
 
     bootstrap : True draws rows with replacement and False without. "unique" draws with replacement and drops
@@ -41,71 +49,111 @@ class Bagging(OutOfBag):
     oob_score : score each row by the members that did not draw it. True, or a metric(y, predicted).
     """
 
-    bootstrap: Any = setting(default=True, allowed=BOOTSTRAP)
-    max_samples: Any = setting(default=None, allowed=NONE | integer(1) | number("(0, 1]"))
-    max_features: Any = setting(default=1.0, allowed=NONE | integer(1) | number("(0, 1]"))
+    bootstrap: Bootstrap = setting(default=True, allowed=BOOTSTRAP)
+    max_samples: float | None = setting(default=None, allowed=NONE | integer(1) | number("(0, 1]"))
+    max_features: float | None = setting(default=1.0, allowed=NONE | integer(1) | number("(0, 1]"))
+    oob_score: bool | Callable[..., float] = setting(
+        default=False, allowed=BOOLEAN | having("a metric", "__call__")
+    )
 
-    def start(self, run: Run) -> None:
-        n_rows, n_features = len(run.data), len(run.data.schema)
-        size, n_drawn_features = (
-            share_of(self.max_samples or 1.0, n_rows),
-            self._n_member_features(n_features),
-        )
+    bags_: list[Bag] = fitted()
+    absent_rows_: np.ndarray = fitted()  #: the rows of weight 0, which bags do not count
+    rows_checksum_: int = fitted()
+    oob_score_: float = fitted()
+    oob_prediction_: np.ndarray = fitted()
+    oob_decision_function_: np.ndarray = fitted()
+
+    def start(self, run: Run[OutOfBagScores | None]) -> None:
         check_limit(run.n_rounds, MAX_BAGS, "members in n_estimators")
-        check_limit(size, MAX_ROWS, "draws in max_samples")
-        sampler = Balanced() if self.bootstrap == "balanced" else self.bootstrap
-        mode = None if hasattr(sampler, "draw") else self.bootstrap
-        if mode == "auto":
-            mode = run.data.is_weighted
-        weights = run.data.weights
-        if mode is None and self.bootstrap == "balanced" and run.data.is_weighted:
-            size = int(sampler.draw(run.data, size, Turn(self.seed_, 0).random).sum())
-            mode, weights = True, weights / np.bincount(run.data.y)[run.data.y]
-        if size > n_rows and mode in (False, "partition"):
-            raise ValueError(
-                f"max_samples={size} is more than the {n_rows} rows, and the draw has no replacement."
-            )
-        if n_drawn_features > n_features:
-            raise ValueError(f"max_features={n_drawn_features} is more than the {n_features} features.")
-        kept = list(getattr(self, "bags_", []))
-        if mode == "partition" and (run.n_rounds > n_rows or len(kept) not in (0, run.n_rounds)):
-            raise ValueError(
-                f'bootstrap="partition" cuts the {n_rows} rows into n_estimators={run.n_rounds} parts at '
-                "once: it needs a row for each, and warm_start cannot add more."
-            )
+        kept, size = getattr(self, "bags_", []), share_of(self.max_samples or 1.0, len(run.data))
         turns = [Turn(self.seed_, index) for index in range(len(kept), run.n_rounds)]
-        bags = [Bag(turn, mode, n_rows, size, run.n_rounds, n_features, n_drawn_features) for turn in turns]
-        if run.data.is_weighted and (mode in (True, "unique") or (mode in (False,) and size < n_rows)):
-            draw = WeightedDraw.of(weights, size, replace=bool(mode))
-            earlier = kept[-1].weighted if kept else None
-            if (
-                earlier
-                and earlier.replace == draw.replace
-                and np.array_equal(earlier.expected, draw.expected)
-            ):
-                draw = earlier  # Warm starts on the same weights store them once.
-            bags = [attrs.evolve(bag, weighted=draw) for bag in bags]
-            run.data = _with_remaining_weights(run.data, draw, repeats=mode not in (False, "unique"))
-        self.bags_ = kept + [bag.with_sample(sampler, run.data) if mode is None else bag for bag in bags]
-        super().start(run)
+        n_features = self.n_member_features(len(run.data.schema))
+        self.bags_, run.data = plan_bags(kept, turns, run.data, self.bootstrap, size, n_features)
+        run.state = self._start_out_of_bag(run)
 
-    def _n_member_features(self, n_features: int) -> int:
+    def n_member_features(self, n_features: int) -> int:
         return share_of(self.max_features or 1.0, n_features)
 
     def next_task(self, run: Run, turn: Turn) -> Task:
-        bag = self.bags_[turn.index]
-        return Task.of(
-            run.data, counts=bag.counts(), features=bag.features(), seed=turn.seed, votes=self.counts_votes
-        )
+        bag, votes = self.bags_[turn.index], self.aggregation.transform is vote
+        return Task.of(run.data, counts=bag.counts(), features=bag.features(), seed=turn.seed, votes=votes)
 
-    def aggregate(self, ballot: Ballot) -> np.ndarray:
-        return ballot.mean(votes=self.counts_votes)
+    @property
+    def aggregation(self) -> Aggregation:
+        return Aggregation("mean", transform=vote if getattr(self, "voting_", None) == "hard" else None)
+
+    # Out of the bag.
+
+    def _start_out_of_bag(self, run: Run) -> OutOfBagScores | None:
+        checksum = rows_checksum(run.data, run.present)
+        self.rows_checksum_ = checksum if getattr(self, "rows_checksum_", checksum) == checksum else -1
+        self.absent_rows_ = np.flatnonzero(~run.present)
+        for name in ("oob_score_", "oob_prediction_", "oob_decision_function_"):
+            vars(self).pop(name, None)
+        if not self.oob_score:
+            return None
+        if self.rows_checksum_ != checksum:
+            raise ValueError("oob_score needs every warm start to be on the same rows, in the same order.")
+        if self.bags_[0].counts() is None:
+            raise ValueError(
+                "oob_score needs rows that are left out: set bootstrap=True, or max_samples below 1."
+            )
+        return OutOfBagScores(run.data, run.n_outputs)
+
+    def hold_out(self, run: Run, turn: Turn, member: Member) -> tuple[np.ndarray, np.ndarray] | None:
+        rows = self.bags_[turn.index].left_out(run.data) if self.oob_score else None
+        if rows is None:
+            return None
+        output, transform = member.output(run.data.take(rows)), self.aggregation.transform
+        return rows, output if transform is None else transform(output)
+
+    def update(
+        self, run: Run[OutOfBagScores], output: tuple[np.ndarray, np.ndarray] | None, weight: float
+    ) -> None:
+        if output is not None:
+            run.state.add(*output)
+
+    def finish(self, run: Run[OutOfBagScores]) -> None:
+        self.bags_ = self.bags_[: len(run.members)]
+        if self.oob_score:
+            self.oob_score_ = run.state.score(self.oob_score if callable(self.oob_score) else None)
+            if run.data.classes is None:
+                self.oob_prediction_ = flat(run.state.means(run.present))
+            else:
+                self.oob_decision_function_ = run.state.means(run.present)
+
+    def oob_permutation_importance(
+        self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None, *, n_repeats: int = 1,
+        random_state: Seed = 0,
+    ) -> Bunch:  # fmt: skip
+        """How much worse each member does on the rows that it did not draw, when one feature is shuffled.
+
+        Pass what `fit` was given: the model keeps no training rows. The loss is the error rate, or the mean
+        squared error. The result has `importances` (n_features, n_members), and their `importances_mean` and
+        `importances_std` over the members. A member that drew every row is left out.
+        """
+        self._check_fitted()
+        for name, value, allowed in (
+            ("n_repeats", n_repeats, integer(1)),
+            ("random_state", random_state, SEED),
+        ):
+            if not allowed.accepts(value):
+                raise ValueError(f"{name} must be {allowed.description}, not {value!r}.")
+        data, present = self.read_training(X, y, sample_weight)
+        if rows_checksum(data, present) != self.rows_checksum_:
+            raise ValueError(
+                "Out-of-bag importances need the rows that all members were fitted on, in the same order and "
+                "with the same weights. For other rows, use sklearn.inspection.permutation_importance."
+            )
+        with threads(self.n_jobs):
+            members, seed = self.committee_.members, draw_seed(random_state)
+            return permutation_importances(members, self.bags_, data, n_repeats, seed)
 
     @property
     def estimators_samples_(self) -> list[np.ndarray]:
         """The rows that each member drew, with their repeats, as positions in the `X` given to `fit`."""
         self._check_fitted()
-        return [self.drawn_rows(bag) for bag in self.bags_]
+        return [bag.drawn_rows(self.absent_rows_) for bag in self.bags_]
 
     @property
     def estimators_features_(self) -> list[np.ndarray]:
@@ -113,14 +161,6 @@ class Bagging(OutOfBag):
         self._check_fitted()
         drawn = (bag.features() for bag in self.bags_)
         return [np.arange(self.n_features_in_) if features is None else features for features in drawn]
-
-
-def _with_remaining_weights(data: Data, draw: WeightedDraw, repeats: bool) -> Data:
-    """The rows under the part of their weight that the draw does not express, so that none counts twice."""
-    weights = np.ones(len(data)) if repeats else data.weights / np.maximum(draw.chance_drawn(), 1e-300)
-    remaining = attrs.evolve(data, weights=weights / weights.mean())
-    remaining.memo[OWN_WEIGHTS] = data.memo.get(OWN_WEIGHTS, data.weights)
-    return remaining
 
 
 @estimator_class
@@ -132,11 +172,11 @@ class BaggingClassifier(Classifier, Bagging):
     array(['low', 'high'], dtype='<U4')
     """
 
-    voting: str = setting(default="soft", allowed=one_of("soft", "hard"))
-    class_weight: Any = setting(default=None, allowed=CLASS_WEIGHT)
+    voting: Literal["soft", "hard"] = setting(default="soft", allowed=one_of("soft", "hard"))
+    class_weight: ClassWeight = setting(default=None, allowed=CLASS_WEIGHT)
     voting_: str = fitted()
 
-    def choose_learner(self, data: Data) -> Any:
+    def choose_learner(self, data: Data) -> Learner:
         return DecisionTreeClassifier()
 
     def start(self, run: Run) -> None:
@@ -153,10 +193,10 @@ class BaggingRegressor(Regressor, Bagging):
     array([ 0., 10.])
     """
 
-    def choose_learner(self, data: Data) -> Any:
+    def choose_learner(self, data: Data) -> Learner:
         return DecisionTreeRegressor()
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.target_tags.multi_output = True
         return tags

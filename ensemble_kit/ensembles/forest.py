@@ -1,6 +1,6 @@
 """Forests: bagged trees that each try only a few random features at each node."""
 
-from typing import Any, ClassVar
+from typing import Any, ClassVar, cast
 
 import attrs
 import numpy as np
@@ -12,21 +12,21 @@ from ensemble_kit.ensembles.bagging import BOOTSTRAP, BaggingClassifier, Bagging
 from ensemble_kit.learners import DecisionTreeClassifier, DecisionTreeRegressor
 from ensemble_kit.learners.tree import FEATURE_COUNT, TreeSettings
 from ensemble_kit.parallel import blocks, each, threads
-from ensemble_kit.protocols import Task
+from ensemble_kit.protocols import Learner, Task
 from ensemble_kit.trees.tree import Tree
 
 
 @estimator_class
 class _Forest(TreeSettings):
-    estimator: None = fitted()  # Not a setting: the learner is a tree.
+    estimator: Learner | None = fitted()  # Not a setting: the learner is a tree.
 
     splitter: ClassVar[str] = "best"
 
-    def choose_learner(self, data: Data) -> Any:
+    def choose_learner(self, data: Data) -> Learner:
         tree = DecisionTreeRegressor if data.classes is None else DecisionTreeClassifier
         return tree(splitter=self.splitter, **self.tree_settings())
 
-    def _n_member_features(self, n_features: int) -> int:
+    def n_member_features(self, n_features: int) -> int:
         return n_features  # `max_features` is the tree's, drawn afresh at each node.
 
     def apply(self: Any, X: Any) -> np.ndarray:
@@ -69,13 +69,15 @@ class RandomForestRegressor(_Forest, BaggingRegressor):
         Each leaf keeps the target of one of its training rows, so each tree gives one draw from the
         target's distribution. Extreme quantiles need many trees.
         """
-        data, trees = self.read(X), self.committee_.members
+        data, trees = self.read(X), cast(list[Tree], self.committee_.members)
         if not np.all((np.asarray(quantiles) >= 0) & (np.asarray(quantiles) <= 1)):
             raise ValueError(f"quantiles must be from 0 to 1, not {quantiles!r}.")
-        if "_examples" not in vars(self.committee_):
-            pack = Tree.pack([tree.as_examples() for tree in trees], np.ones(len(trees)), abreast=len(trees))
-            vars(self.committee_)["_examples"] = pack
-        pack = vars(self.committee_)["_examples"]
+        pack = self.committee_.derived(
+            "examples",
+            lambda: Tree.pack(
+                [tree.as_examples() for tree in trees], np.ones(len(trees)), abreast=len(trees)
+            ),
+        )
 
         def for_rows(rows: slice) -> np.ndarray:
             draws = pack.output(data.take(rows)).reshape(rows.stop - rows.start, len(trees), -1)

@@ -1,15 +1,15 @@
 """Stacking: a final learner finds how to combine different learners, from their held-out predictions."""
 
 import itertools
-from typing import Any
+from typing import Any, Self
 
 import attrs
 import numpy as np
+from numpy.typing import ArrayLike
 
-from ensemble_kit.core import Ballot, Classifier, Regressor, Run, Turn, estimator_class
+from ensemble_kit.core import Aggregation, Ballot, Classifier, Regressor, Run, Turn, estimator_class
 from ensemble_kit.core.adapter import Adapter, adapt_fitted
 from ensemble_kit.core.loops import spread_turns
-from ensemble_kit.core.named import NamedEnsemble
 from ensemble_kit.core.settings import (
     BOOLEAN,
     CLASS_WEIGHT,
@@ -20,10 +20,11 @@ from ensemble_kit.core.settings import (
     integer,
     setting,
 )
-from ensemble_kit.core.splitting import folds_of, present_groups
-from ensemble_kit.data.containers import prepend_columns
+from ensemble_kit.core.splitting import Split, checked_groups, folds_of
+from ensemble_kit.data.containers import Table, prepend_columns
 from ensemble_kit.data.dataset import Data
 from ensemble_kit.data.schema import Column, Schema
+from ensemble_kit.ensembles.named import NamedEnsemble
 from ensemble_kit.learners import Encoded, LinearRegressor
 from ensemble_kit.protocols import Member, Task
 
@@ -57,17 +58,26 @@ class Stacking(NamedEnsemble):
     passthrough_: bool = fitted()
     final_member_: Any = fitted()
 
-    has_stages = False  # The final learner needs every member.
+    aggregation = Aggregation("learned")
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, groups: Any = None) -> Any:
+    def fit(
+        self,
+        X: Table,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        *,
+        groups: ArrayLike | None = None,
+    ) -> Self:
         """Learn from a table. With `groups`, a group's rows stay in one fold."""
-        return self._fit(X, y, sample_weight, groups)
+        with self.fitting() as draft:
+            draft.learn(*draft.read_training(X, y, sample_weight, groups=groups))
+        return self
 
-    def start(self, run: Run) -> None:
+    def start(self, run: Run[list[Split]]) -> None:
         super().start(run)
         self.passthrough_ = self.passthrough
-        groups = present_groups(run.state, run.present)
-        run.state = None if self._is_prefit else folds_of(self.cv, run.data, groups, run.present)
+        groups = checked_groups(run.data.row_arrays.get("groups"))
+        run.state = [] if self._is_prefit else folds_of(self.cv, run.data, groups, run.present)
 
     @property
     def _is_prefit(self) -> bool:

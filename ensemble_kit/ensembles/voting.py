@@ -1,28 +1,26 @@
 """Voting: different learners each learn from all rows, and their answers are counted or averaged."""
 
-from typing import Any
+from numpy.typing import ArrayLike
 
-import numpy as np
-
-from ensemble_kit.core import Ballot, Classifier, Regressor, Run, Turn, estimator_class
-from ensemble_kit.core.named import NamedEnsemble
-from ensemble_kit.core.settings import CLASS_WEIGHT, COLLECTION, NONE, fitted, one_of, setting
+from ensemble_kit.core import Aggregation, Classifier, Regressor, Run, Turn, estimator_class, vote
+from ensemble_kit.core.settings import CLASS_WEIGHT, COLLECTION, NONE, ClassWeight, fitted, one_of, setting
 from ensemble_kit.data.validation import checked_weights
+from ensemble_kit.ensembles.named import NamedEnsemble
 from ensemble_kit.protocols import Task
 
 
 @estimator_class
 class _Voting(NamedEnsemble):
-    weights: Any = setting(default=None, allowed=NONE | COLLECTION)
+    weights: ArrayLike | None = setting(default=None, allowed=NONE | COLLECTION)
 
-    def start(self, run: Run) -> None:
+    def start(self, run: Run[dict[str, float]]) -> None:
         super().start(run)
         weights = checked_weights(self.weights, len(self.estimators), "weights")
         run.state = dict(zip((name for name, _ in self.estimators), weights.tolist(), strict=True))
         if not any(run.state[name] for name in self.names_):
             raise ValueError("weights gives 0 to every learner that is not dropped.")
 
-    def vote(self, run: Run, output: None) -> float:
+    def vote(self, run: Run[dict[str, float]], output: None) -> float:
         return run.state[self.names_[len(run.members)]]
 
 
@@ -38,7 +36,7 @@ class VotingClassifier(Classifier, _Voting):
     """
 
     voting: str = setting(default="hard", allowed=one_of("soft", "hard"))
-    class_weight: Any = setting(default=None, allowed=CLASS_WEIGHT)
+    class_weight: ClassWeight = setting(default=None, allowed=CLASS_WEIGHT)
     voting_: str = fitted()
 
     def start(self, run: Run) -> None:
@@ -48,8 +46,9 @@ class VotingClassifier(Classifier, _Voting):
     def next_task(self, run: Run, turn: Turn) -> Task:
         return Task.of(run.data, seed=turn.seed, votes=self.voting_ == "hard")
 
-    def aggregate(self, ballot: Ballot) -> np.ndarray:
-        return ballot.mean(votes=self.voting_ == "hard")
+    @property
+    def aggregation(self) -> Aggregation:
+        return Aggregation("mean", transform=vote if getattr(self, "voting_", None) == "hard" else None)
 
 
 @estimator_class

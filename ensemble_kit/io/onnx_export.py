@@ -10,12 +10,11 @@ try:
 except ImportError as error:
     raise ImportError('to_onnx needs the onnx package: pip install "ensemble_kit[onnx]".') from error
 
-from ensemble_kit import losses
 from ensemble_kit.core.tree_sum import NotASumOfTrees, TreeSum
-from ensemble_kit.ensembles.adaboost import AdaBoostClassifier, vote_scale
 from ensemble_kit.io.exporting.graph import Graph, NotExportable
 from ensemble_kit.io.exporting.inputs import Inputs
 from ensemble_kit.io.exporting.trees import add_trees
+from ensemble_kit.losses import Link
 
 
 def to_onnx(model: Any) -> onnx.ModelProto:
@@ -39,7 +38,7 @@ def to_onnx(model: Any) -> onnx.ModelProto:
         elif n_scores > 1:
             graph.output("prediction", scores, float, [n_scores])
         else:
-            values = _inverse_link(graph, getattr(model, "loss_", None), scores)
+            values = _linked(graph, model, scores)
             graph.output("prediction", graph.apply("Squeeze", values, [1]), float)
     except (NotASumOfTrees, NotExportable) as error:
         raise NotExportable(f"Cannot export this {type(model).__name__} to ONNX: {error}.") from None
@@ -63,32 +62,24 @@ def _scores(graph: Graph, inputs: Inputs, total: TreeSum) -> str:
 
 
 def _probabilities(graph: Graph, model: Any, scores: str, n_scores: int) -> str:
-    if isinstance(model, AdaBoostClassifier):
-        scale = float(vote_scale(n_scores, model.estimator_weights_.sum()))
-        return graph.apply("Softmax", graph.apply("Mul", scores, scale), axis=1)
-    if not hasattr(model, "loss_"):
-        return scores
     if len(model.classes_) == 1:
         return graph.apply("Softmax", scores, axis=1)
-    default = losses.Softmax() if n_scores > 1 else losses.LogLoss()
-    shares = _inverse_link(graph, model.loss_ if hasattr(model.loss_, "inverse_link") else default, scores)
+    shares = _linked(graph, model, scores)
     return shares if n_scores > 1 else graph.apply("Concat", graph.apply("Sub", 1.0, shares), shares, axis=1)
 
 
-def _inverse_link(graph: Graph, loss: Any, scores: str) -> str:
-    if not hasattr(loss, "inverse_link"):
+def _linked(graph: Graph, model: Any, scores: str) -> str:
+    link = model.aggregation.link if hasattr(model, "aggregation") else None
+    if link is None:
         return scores
-    function = getattr(loss.inverse_link, "__func__", None)
-    if function is losses.Tweedie.inverse_link:
-        return graph.apply("Exp", scores)
-    if function is losses.Softmax.inverse_link:
-        return graph.apply("Softmax", scores, axis=1)
-    if function not in (losses.LogLoss.inverse_link, losses.Exponential.inverse_link):
-        raise NotExportable(f"its loss, {type(loss).__name__}, has an inverse_link of its own")
+    if not isinstance(link, Link):
+        raise NotExportable(f"it has an inverse_link of its own, {getattr(link, '__qualname__', link)}")
+    if link.function == "softmax":
+        return graph.apply("Softmax", graph.apply("Mul", scores, float(link.scale)), axis=1)
+    if link.function == "exp":
+        return graph.apply("Exp", graph.apply("Mul", scores, float(link.scale)))
     # Not `Sigmoid`, which runtimes approximate too roughly for small probabilities.
-    odds = graph.apply(
-        "Exp", graph.apply("Mul", scores, -1.0 if function is losses.LogLoss.inverse_link else -2.0)
-    )
+    odds = graph.apply("Exp", graph.apply("Mul", scores, -float(link.scale)))
     return graph.apply("Div", 1.0, graph.apply("Add", odds, 1.0))
 
 

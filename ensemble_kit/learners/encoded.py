@@ -37,7 +37,7 @@ class Encoded(Scorable, Estimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """If `estimator` takes no weights, unequal ones become a weighted resample."""
-        with self._draft() as draft:
+        with self.draft() as draft:
             # A learner that does not say what it is gets text as labels, and numbers as they are.
             kind = kind_of(self.estimator) or (
                 "regressor" if np.asarray(y).dtype.kind in "iuf" else "classifier"

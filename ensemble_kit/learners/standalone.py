@@ -25,7 +25,7 @@ class Standalone(Estimator):
     prepare: ClassVar[Callable[..., Trainer]]
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        with self._draft() as draft, threads(None):
+        with self.draft() as draft, threads(None):
             intake = Intake(
                 owner=type(self).__name__,
                 is_classifier=is_classifier(self),

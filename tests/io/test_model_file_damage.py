@@ -15,7 +15,7 @@ import pytest
 from sklearn.linear_model import Ridge
 
 import ensemble_kit as ek
-from ensemble_kit.core.aggregation import Committee
+from ensemble_kit.core.committee import Committee
 from ensemble_kit.data.encoding import N_GRADES
 from ensemble_kit.io.model_file import ModelFileError
 from ensemble_kit.io.saving.container import FORMAT_VERSION, read_container, write_container

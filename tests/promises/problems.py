@@ -45,7 +45,7 @@ def hosting(cls, learner, **settings):
 
 
 def wants_classifier(cls):
-    return cls in CLASSIFIERS and not cls.learns_gradients
+    return cls in CLASSIFIERS and not cls.learner_kind
 
 
 def target(cls, signal, n_classes=3):

@@ -157,7 +157,7 @@ def test_another_seed_gives_another_model(cls):
 def test_each_stage_is_the_model_of_that_many_rounds(cls):
     X, y = table(cls)
     model = make(cls).fit(X, y)
-    if not cls.has_stages:
+    if cls.__name__.startswith("Stacking"):
         assert not hasattr(model, "staged_predict")
         return
     shorter = make(cls, callback=lambda round: round.index == 0).fit(X, y)

@@ -86,7 +86,8 @@ def test_validation_sees_no_progress_on_noise(cls):
         n_iter_no_change=40,
         callback=lambda r: losses.append(r.metrics["validation_loss"]),
     ).fit(X, y)
-    assert min(losses) > 0.95 * losses[0] and losses[-1] > losses[0]
+    assert min(losses) > 0.95 * losses[0]
+    assert losses[-1] > losses[0] or cls.learner_kind is None  # Votes and medians need not get worse.
 
 
 @having("n_iter_no_change")
@@ -100,7 +101,8 @@ def test_early_stopping_keeps_the_best_round(cls):
         callback=lambda r: losses.append(r.metrics["validation_loss"]),
     ).fit(X, y, X_val=X_val, y_val=y_val)
     best = int(np.argmin(losses)) + 1
-    assert (model.n_estimators_, len(model.estimators_), len(losses)) == (best, best, best + 50)
+    assert (model.n_estimators_, len(model.estimators_)) == (best, best)
+    assert len(losses) == min(best + 50, len(make(cls, n_estimators=best + 50).fit(X, y).estimators_))
     assert_same(answers(model, X), answers(make(cls, n_estimators=best).fit(X, y), X))
 
 

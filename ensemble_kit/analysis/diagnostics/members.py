@@ -17,7 +17,7 @@ from ensemble_kit.learners.rules import Node
 
 def corrects_errors(model: object) -> bool:
     """Whether its members predict corrections to a starting score, and not the target."""
-    return getattr(model, "learns_gradients", False) or hasattr(model, "init_")
+    return getattr(model, "learner_kind", None) == "regressor" or hasattr(model, "init_")
 
 
 def _is_plain_average(model: object) -> bool:

@@ -8,25 +8,25 @@ from sklearn.base import is_classifier
 
 from ensemble_kit import losses
 from ensemble_kit.core.adapter import AdaptedMember
-from ensemble_kit.core.aggregation import Committee
+from ensemble_kit.core.committee import Committee
 from ensemble_kit.core.ensemble import Ensemble
 from ensemble_kit.core.estimator import Estimator
 from ensemble_kit.core.members import Abreast
-from ensemble_kit.core.named import NamedEnsemble
 from ensemble_kit.core.numbered_labels import NumberedLabels
 from ensemble_kit.core.run import Turn
-from ensemble_kit.core.sampling import Bag, WeightedDraw
 from ensemble_kit.core.settings import JOBS, LEARNER, is_integer
-from ensemble_kit.core.starting_point import StartingPoint
 from ensemble_kit.data.encoding import Encoding
 from ensemble_kit.data.limits import MAX_CLASSES, MAX_ROWS
 from ensemble_kit.data.numeric import NumericEncoding
 from ensemble_kit.data.schema import Column, Schema
 from ensemble_kit.ensembles import BaggingClassifier, VotingClassifier
 from ensemble_kit.ensembles.bagging import Bagging
+from ensemble_kit.ensembles.bags.draws import Bag, WeightedDraw
 from ensemble_kit.ensembles.forest import RandomForestClassifier, RandomForestRegressor
 from ensemble_kit.ensembles.gradient_boosting import GradientBoosting
+from ensemble_kit.ensembles.named import NamedEnsemble
 from ensemble_kit.ensembles.stacking import Stacking
+from ensemble_kit.ensembles.starting_point import StartingPoint
 from ensemble_kit.io.saving import member_checks
 from ensemble_kit.io.saving.classes import is_built_in
 from ensemble_kit.io.saving.member_checks import (
@@ -88,6 +88,9 @@ def _check_schema(schema: Schema) -> None:
 def _check_committee(committee: Committee) -> None:
     require(type(committee.members) is tuple and committee.members, "there are no members")
     check_array(committee.weights, float, (len(committee.members),), "the members' weights", finite=True)
+    if committee.reweightings is not None:
+        check_array(committee.reweightings, float, (None, 3), "the earlier weights", finite=True)
+        require(committee.reweightings[:, 1].min(initial=0) >= 0, "an earlier weight has no member")
 
 
 @check_object.register
@@ -169,13 +172,13 @@ def _check_ensemble(model: Ensemble) -> None:
     require(
         JOBS.accepts(model.n_jobs) and is_position(model.seed_, np.inf), "n_jobs or the seed is not valid"
     )
-    members = list(model.committee_.members)
+    members: list[Any] = list(model.committee_.members)
     require(all(type(values) is np.ndarray for values in model.history_.values()), "the history is not one")
     n_outputs = _n_outputs(model, members[0])
     if isinstance(model, GradientBoosting):
         _check_start(model)
         n_outputs = 1
-    if model.learns_gradients and isinstance(members[0], Abreast):
+    if model.learner_kind and isinstance(members[0], Abreast):
         n_classes = len(model.classes_)
         require(
             all(type(m) is Abreast and len(m.parts) == n_classes for m in members), "a round lacks a class"
@@ -215,7 +218,7 @@ def _check_start(model: GradientBoosting) -> None:
     check_array(start.constant, float, (n_scores,), "the starting scores", finite=True)
     require(isinstance(model.committee_.members[0], Abreast) == (n_scores > 1), "a round lacks a class")
     for loss in (model.loss_, start.loss):
-        require(hasattr(loss, "gradient"), "the loss is not one")
+        require(hasattr(loss, "gradient") or hasattr(loss, "bind"), "the loss is not one")
         if is_built_in(loss):
             require(isinstance(loss, losses.Softmax) == (n_scores > 1), "the loss is for other scores")
     for feature in start.columns:

@@ -6,15 +6,15 @@ import attrs
 
 from ensemble_kit import ensembles, learners, losses
 from ensemble_kit.core.adapter import AdaptedMember
-from ensemble_kit.core.aggregation import Committee
+from ensemble_kit.core.committee import Committee
 from ensemble_kit.core.members import Abreast
 from ensemble_kit.core.numbered_labels import NumberedLabels
 from ensemble_kit.core.run import Turn
-from ensemble_kit.core.sampling import Bag, Balanced, WeightedDraw
-from ensemble_kit.core.starting_point import StartingPoint
 from ensemble_kit.data.encoding import Encoding
 from ensemble_kit.data.numeric import NumericEncoding
 from ensemble_kit.data.schema import Column, Schema
+from ensemble_kit.ensembles.bags.draws import Bag, Balanced, WeightedDraw
+from ensemble_kit.ensembles.starting_point import StartingPoint
 from ensemble_kit.learners.linear import LinearMember
 from ensemble_kit.learners.logistic import SteadyLogisticRegression
 from ensemble_kit.learners.stump_trainer import Stump

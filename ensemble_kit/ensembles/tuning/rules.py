@@ -1,4 +1,4 @@
-"""What gradient boosting's "auto" settings become. docs/accuracy.md has the evidence for these rules."""
+"""What gradient boosting's "auto" settings become. A *path* is rounds times rate."""
 
 import math
 import statistics
@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from ensemble_kit.data.dataset import Data
-from ensemble_kit.losses import Tweedie
+from ensemble_kit.protocols import Loss, Objective
 
 #: A pilot finds how far to go, as rounds times rate. It can be quick, since that hardly depends on the rate.
 PILOT_RATE = 0.15
 LONGEST_PATH = 60.0
 PATIENCE_PATH = 2.25
+MOST_PILOTS = 5
 #: The final fit has more rows and a lower rate, and both let it go a little further.
 FINAL_STRETCH = 1.4
 #: The final fit takes the lowest rate that gets there with about this many members.
@@ -26,7 +27,7 @@ LEAST_ROWS_TO_SPLIT = 20
 UNVALIDATED_PATH = 10.0  #: for a table with fewer rows than that
 
 
-def for_given_rounds(data: Data, loss: Any) -> dict[str, Any]:
+def for_given_rounds(data: Data, loss: Loss | Objective) -> dict[str, Any]:
     """The textbook algorithm, with the tree size that histogram boosters commonly use."""
     return {
         "learning_rate": 0.1,
@@ -41,7 +42,7 @@ def for_given_rounds(data: Data, loss: Any) -> dict[str, Any]:
     }
 
 
-def for_chosen_rounds(data: Data, loss: Any) -> dict[str, Any]:
+def for_chosen_rounds(data: Data, loss: Loss | Objective) -> dict[str, Any]:
     """Larger trees for more rows, held back by a penalty and by drawing features rather than by leaf size."""
     n_rows, n_features = data.n_total, len(data.schema)
     if n_rows < LEAST_ROWS_TO_SPLIT:
@@ -55,16 +56,16 @@ def for_chosen_rounds(data: Data, loss: Any) -> dict[str, Any]:
     }
 
 
-def _min_leaf_rows(data: Data, loss: Any) -> int:
+def _min_leaf_rows(data: Data, loss: Loss | Objective) -> int:
     return max(1, min(getattr(loss, "min_leaf_rows", 1), data.n_total // 8))
 
 
-def _hessian_unit(data: Data, loss: Any) -> float:
-    """A Tweedie hessian grows with the target, so the penalty must shrink for amounts far below 1."""
-    if not isinstance(loss, Tweedie):
+def _hessian_unit(data: Data, loss: Loss | Objective) -> float:
+    """If the hessian grows with the target, the penalty must shrink for amounts far below 1."""
+    if not hasattr(loss, "hessian_unit"):
         return 1.0
     total, squares = data.total(np.array([np.abs(data.y).sum(), np.square(data.y).sum()]))
-    return min(1.0, float(squares / total) if total else 1.0) ** (2 - loss.power)
+    return loss.hessian_unit(min(1.0, float(squares / total) if total else 1.0))
 
 
 def rounds_needed(losses: np.ndarray, n_validation_rows: int, is_classifier: bool) -> int:
@@ -77,7 +78,7 @@ def rounds_needed(losses: np.ndarray, n_validation_rows: int, is_classifier: boo
 def has_enough_pilots(rounds: list[int], n_validation_rows: int) -> bool:
     """A few rows say little about when to stop, so small tables try several splits. So does any table
     whose pilots stopped at once: the rows that show a rare effect may not have been held out."""
-    return len(rounds) == 5 or (len(rounds) >= 1000 // n_validation_rows and sum(rounds) >= 20)
+    return len(rounds) >= 1000 // n_validation_rows and sum(rounds) >= 20
 
 
 def typical_rounds(rounds: list[int], n_validation_rows: int) -> float:

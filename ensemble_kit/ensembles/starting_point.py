@@ -1,7 +1,7 @@
 """The scores that boosting starts from: a constant or another model's, plus any offset and exposure."""
 
 import numbers
-from typing import Any
+from typing import Any, Literal
 
 import attrs
 import numpy as np
@@ -9,14 +9,16 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
 from ensemble_kit.core.adapter import AdaptedMember, Adapter, adapt_fitted
-from ensemble_kit.core.descent import Descent, loss_targets
 from ensemble_kit.data.dataset import Data
-from ensemble_kit.protocols import Task
+from ensemble_kit.losses.links import has_log_link
+from ensemble_kit.protocols import Loss, Objective, ObjectiveState, Task, WeakLearner
+
+Init = Literal["zero"] | float | WeakLearner | None
 
 
 @attrs.frozen(eq=False)
 class StartingPoint:
-    loss: Any
+    loss: Loss | Objective
     constant: np.ndarray  #: (k,)
     model: AdaptedMember | None = None
     offset: int | None = None  #: the feature that is added to the score
@@ -24,9 +26,11 @@ class StartingPoint:
     shift: float = 0.0  #: calibrates the finished model; members never learn from scores that include it
 
     @classmethod
-    def fit(cls, loss: Any, data: Data, init: Any, offset: Any, exposure: Any, seed: int) -> "StartingPoint":
-        y = loss_targets(data)
-        n_scores = y[0].size
+    def fit(
+        cls, loss: Loss | Objective, state: ObjectiveState, data: Data, init: Init, offset: str | int | None,
+        exposure: str | int | None, seed: int,
+    ) -> "StartingPoint":  # fmt: skip
+        n_scores = state.scores.shape[1]
         start = cls(
             loss,
             np.zeros(n_scores),
@@ -53,26 +57,18 @@ class StartingPoint:
             return attrs.evolve(start, constant=np.full(n_scores, float(init)))
         if init is not None:
             return attrs.evolve(start, model=_initial_model(init, data, seed))
-        if hasattr(loss, "constant"):
-            weights = data.weights
-            if data.exchange:
-                # Only losses with Newton steps get here, and their constant follows from the mean.
-                y, weights = np.array([data.total(weights @ y) / data.total(weights.sum())]), np.ones(1)
-            start = attrs.evolve(start, constant=np.zeros(n_scores) + loss.constant(y, weights))
-        if start.columns or not hasattr(loss, "constant"):
-            descent, ones = (
-                Descent(loss, data, start.scores(data), needs_derivatives=False),
-                np.ones(len(data)),
-            )
-            descent.loss = descent.measure
-            steps = [descent.best_step(output, ones, slice(None)) for output in range(n_scores)]
-            start = attrs.evolve(start, constant=start.constant + steps)
-        return start
+        return attrs.evolve(
+            start, constant=state.best_constant(start.scores(data) if start.columns else None)
+        )
 
     @property
     def columns(self) -> list[int]:
         """The features that are in the score already, and that members therefore do not see."""
         return [feature for feature in (self.offset, self.exposure) if feature is not None]
+
+    def other_features(self, data: Data) -> np.ndarray | None:
+        """The features that members may use, or None for all."""
+        return np.delete(np.arange(len(data.schema)), self.columns) if self.columns else None
 
     def scores(self, data: Data) -> np.ndarray:
         """(n, k)"""
@@ -94,11 +90,7 @@ class StartingPoint:
         return scores
 
 
-def has_log_link(loss: Any) -> bool:
-    return hasattr(loss, "inverse_link") and np.allclose(loss.inverse_link(np.log([[2.0, 3.0]])), [2, 3])
-
-
-def _feature(data: Data, key: Any, setting: str) -> int | None:
+def _feature(data: Data, key: str | int | None, setting: str) -> int | None:
     if key is None:
         return None
     (feature,) = data.schema.locate([key], setting)

@@ -35,7 +35,7 @@ class NamedEnsemble(Ensemble):
     )
     # Not settings here.
     estimator: None = fitted()
-    n_estimators: None = fitted()
+    n_estimators: int = fitted()
     warm_start: bool = fitted()
 
     names_: list[str] = fitted()
@@ -59,7 +59,7 @@ class NamedEnsemble(Ensemble):
                 setattr(self, name, value)
         return self
 
-    def _fast_learner(self, data: Data) -> None:
+    def fast_learner(self, data: Data) -> None:
         names = [name for name, _ in self.estimators]
         for name, learner in self.estimators:
             if names.count(name) > 1 or "__" in name or name in self.get_params(deep=False):
@@ -93,7 +93,7 @@ class NamedEnsemble(Ensemble):
     def fit_member(self, run: Run, turn: Turn, out: np.ndarray | None) -> Member:
         return self.fit_named(run.data, turn, self.next_task(run, turn))
 
-    def _as_estimator(self, member: Member) -> Any:
+    def as_estimator(self, member: Member) -> Any:
         is_adapted = hasattr(member, "learner")
         return as_estimator(
             Adapter(None) if is_adapted else None, member, self.schema_, getattr(self, "classes_", None)

@@ -1,0 +1,82 @@
+"""`Boosting`: the base of ensembles that add members one after another, and can stop early."""
+
+from collections.abc import Iterable
+from typing import Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ensemble_kit.core.ensemble import Ensemble
+from ensemble_kit.core.estimator import estimator_class
+from ensemble_kit.core.run import Run
+from ensemble_kit.core.settings import NONE, fitted, having, integer, number, setting
+from ensemble_kit.core.splitting import Split, Splitter, checked_groups, folds_of, hold_out
+from ensemble_kit.core.validation import Validation
+from ensemble_kit.data.containers import Table
+from ensemble_kit.data.dataset import Data
+
+
+@estimator_class
+class Boosting(Ensemble):
+    """A sequential `Ensemble` with validation. Besides its settings:
+
+    n_iter_no_change, tol : stop after that many rounds in which the validation loss has not fallen by more
+        than `tol`, and keep the best round.
+    validation_fraction, cv : the share of rows held out for that, or a splitter whose last split does.
+    """
+
+    n_iter_no_change: int | None = setting(default=None, allowed=NONE | integer(1))
+    tol: float = setting(default=0.0, allowed=number("[0, inf)"))
+    validation_fraction: float = setting(default=0.15, allowed=number("(0, 1)"))
+    cv: Splitter | Iterable[Split] | None = setting(
+        default=None,
+        allowed=NONE
+        | having("a splitter", "split", "get_n_splits")
+        | having("(train, test) pairs", "__iter__"),
+    )
+
+    n_estimators_: int = fitted()
+
+    sequential = True
+
+    def fit(
+        self, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None, *, X_val: Table | None = None,
+        y_val: ArrayLike | None = None, sample_weight_val: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Self:  # fmt: skip
+        """Learn from a table. Validation uses `X_val` and `y_val` if given, and keeps `groups` whole."""
+        with self.fitting() as draft:
+            data, present = draft.read_training(X, y, sample_weight, groups=groups)
+            validation = None
+            if X_val is not None or y_val is not None or sample_weight_val is not None:
+                if X_val is None or y_val is None:
+                    raise ValueError("X_val and y_val must be given together.")
+                validation, _ = draft.read_training(X_val, y_val, sample_weight_val, like=data)
+            draft.learn(data, present, validation)
+        return self
+
+    def learn(self, data: Data, present: np.ndarray | None = None, validation: Data | None = None) -> None:
+        super().learn(data, present, validation)
+        self.n_estimators_ = len(self.committee_.members)
+
+    def plan(self, run: Run) -> None:
+        if self.n_iter_no_change and run.validation is None:
+            training, validation = self.split(run, self.seed_)
+            if not run.data.total(len(validation)):
+                raise ValueError(
+                    f"n_iter_no_change needs validation rows, and {len(run.data)} sample(s) are too few."
+                )
+            run.data, run.validation = run.data.take(training), Validation(run.data.take(validation))
+        if run.validation is not None:
+            run.validation.patience, run.validation.tolerance = self.n_iter_no_change, self.tol
+
+    def split(self, run: Run, seed: int) -> tuple[np.ndarray, np.ndarray]:
+        """The positions in `run.data` of training and validation rows."""
+        groups, splitter = checked_groups(run.data.row_arrays.get("groups")), self.cv
+        if groups is not None and splitter is None:
+            from sklearn.model_selection import GroupShuffleSplit
+
+            splitter = GroupShuffleSplit(1, test_size=self.validation_fraction, random_state=seed % 2**32)
+        if splitter is None:
+            return hold_out(run.data, self.validation_fraction, seed)
+        return folds_of(splitter, run.data, groups, run.present)[-1]  # In time order, it learns from most.

@@ -1,0 +1,176 @@
+"""The fitted members of an ensemble, and their outputs for some rows."""
+
+import functools
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, TypeVar
+
+import attrs
+import numpy as np
+
+from ensemble_kit.core.configured import Configured
+from ensemble_kit.core.errors import as_learner_error
+from ensemble_kit.core.votes import vote
+from ensemble_kit.data.dataset import Data
+from ensemble_kit.parallel import each, n_threads
+from ensemble_kit.protocols import Member
+
+#: Maps each row of a member's output (n, k) by itself, so it can also be applied to a tree's leaves.
+Transform = Callable[[np.ndarray], np.ndarray]
+Derived = TypeVar("Derived")
+
+_MOST_READ_AHEAD = 1 << 19  # Outputs that stages work out before they are needed.
+
+
+@attrs.define(eq=False, slots=False)
+class Committee:
+    """The members of a fitted ensemble, with the weight of each."""
+
+    members: Sequence[Member]
+    weights: np.ndarray
+    #: (n_changes, 3) the round, the member and its weight before, for each later change to a member's weight.
+    reweightings: np.ndarray | None = None
+
+    def weights_after(self, n_rounds: int) -> np.ndarray:
+        """The weights of the first members, as they were when that many rounds had ended."""
+        weights = self.weights[:n_rounds]
+        if self.reweightings is not None:
+            rounds, members, before = self.reweightings[::-1].T
+            is_undone = (rounds >= n_rounds) & (members < n_rounds)
+            weights = weights.copy()
+            weights[members[is_undone].astype(np.intp)] = before[is_undone]  # The earliest is written last.
+        return weights
+
+    @functools.cached_property
+    def _derived(self) -> dict[Hashable, Any]:
+        return {}
+
+    def derived(self, key: Hashable, make: Callable[[], Derived]) -> Derived:
+        """Something that follows from the members, made on first use. It is never saved or pickled."""
+        if key not in self._derived:
+            self._derived[key] = make()
+        return self._derived[key]
+
+    @functools.cached_property
+    def can_pack(self) -> bool:
+        first = self.members[0]
+        return hasattr(first, "pack") and all(type(member) is type(first) for member in self.members)
+
+    def packed(self, transform: Transform | None = None, side_by_side: bool = False) -> Member | None:
+        """One fast member for the weighted sum, or for all side by side; None if they cannot be packed."""
+
+        def pack() -> Member | None:
+            if not self.can_pack or transform not in (None, vote):
+                return None
+            weights, width = (
+                (np.ones(len(self.members)), len(self.members)) if side_by_side else (self.weights, 1)
+            )
+            return self.members[0].pack(self.members, weights, transform is vote, width)  # type: ignore[attr-defined]
+
+        return self.derived(("packed", transform, side_by_side), pack)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Committee, (self.members, self.weights, self.reweightings)
+
+
+@attrs.define(eq=False)
+class RunningOutputs:
+    """What the successive stages of one prediction share, so that each goes on from the one before."""
+
+    reads_ahead: bool = False  #: whether later members exist already
+    #: For each transform: the weights of the members that have been added up, and their sum.
+    sums: dict[Transform | None, tuple[np.ndarray, np.ndarray | float]] = attrs.field(factory=dict)
+    outputs: list[np.ndarray] = attrs.field(factory=list)
+    ahead: dict[int, np.ndarray] = attrs.field(factory=dict)  #: outputs, by the member's position
+    start: np.ndarray | None = None  #: the starting scores
+
+
+@attrs.define(eq=False)
+class Ballot:
+    """The outputs of a committee's first `size` members for some rows. Each is worked out when asked for."""
+
+    committee: Committee
+    data: Data
+    size: int = attrs.Factory(lambda self: len(self.committee.members), takes_self=True)
+    running: RunningOutputs | None = None
+
+    @property
+    def weights(self) -> np.ndarray:
+        return self.committee.weights_after(self.size)
+
+    def sum(self, transform: Transform | None = None) -> np.ndarray:
+        """(n, k) the weighted sum of the outputs."""
+        if self.running is None and (pack := self.committee.packed(transform)):
+            return pack.output(self.data)
+        sums, weights = {} if self.running is None else self.running.sums, self.weights
+        added, total = sums.get(transform, (weights[:0], 0.0))
+        positions, changes = list(range(len(added), self.size)), weights[len(added) :].tolist()
+        if self.committee.reweightings is not None:
+            changed = np.flatnonzero(weights[: len(added)] != added)
+            positions, changes = (
+                [*changed.tolist(), *positions],
+                [*(weights[changed] - added[changed]), *changes],
+            )
+        for weight, output in zip(changes, self._outputs(positions), strict=True):
+            total = total + weight * (output if transform is None else transform(output))
+        sums[transform] = weights, total
+        return np.array(total)
+
+    def votes(self) -> np.ndarray:
+        """(n, k) the weight of the members whose top class is each class."""
+        return self.sum(vote)
+
+    def mean(self, votes: bool = False, transform: Transform | None = None) -> np.ndarray:
+        """(n, k) the weighted mean of the outputs, or the share of the votes."""
+        total = self.sum(vote if votes else transform)
+        # The weights are added in the same order as the outputs, so a unanimous vote is exactly 1.
+        total /= self.weights.cumsum()[-1] or 1.0
+        return total
+
+    def median(self, transform: Transform | None = None) -> np.ndarray:
+        """(n, k) the lowest output that has half of the weight at or below it."""
+        outputs = self.side_by_side().reshape(len(self.data), self.size, -1)
+        if transform is not None:
+            outputs = transform(outputs.reshape(-1, outputs.shape[2])).reshape(len(outputs), self.size, -1)
+        order = outputs.argsort(axis=1)
+        below = self.weights[order].cumsum(axis=1)
+        middle = (below >= below[:, -1:] / 2).argmax(axis=1)[:, None]
+        return np.take_along_axis(outputs, np.take_along_axis(order, middle, axis=1), axis=1)[:, 0]
+
+    def side_by_side(self) -> np.ndarray:
+        """(n, members * k) each member's output in turn, without its weight."""
+        if self.running is None and (pack := self.committee.packed(side_by_side=True)):
+            return pack.output(self.data)
+        found = [] if self.running is None else self.running.outputs
+        found.extend(self._outputs(range(len(found), self.size)))
+        return np.hstack(found[: self.size])
+
+    def stages(self) -> Iterator["Ballot"]:
+        """The ballots of the first member, the first two, and so on."""
+        running = RunningOutputs(reads_ahead=self.committee.can_pack)
+        return (Ballot(self.committee, self.data, size, running) for size in range(1, self.size + 1))
+
+    def _outputs(self, positions: Sequence[int]) -> Iterator[np.ndarray]:
+        if self.running is not None and self.running.reads_ahead and len(positions) == 1:
+            yield self._read_ahead(self.running, positions[0])
+            return
+        step = 4 * n_threads()  # Only so many outputs are held at once.
+        is_heavy = len(self.data) > 100 and len(positions) > 1
+        output = Configured(self._output) if is_heavy else self._output
+        for start in range(0, len(positions), step):
+            yield from each(output, positions[start : start + step], heavy=is_heavy)
+
+    def _read_ahead(self, running: RunningOutputs, position: int) -> np.ndarray:
+        """A stage's member is packed with the next few, since reading the rows costs more than one member."""
+        if position not in running.ahead:
+            earlier = next(iter(running.ahead.values()), None)
+            size = 1 if earlier is None else min(max(_MOST_READ_AHEAD // (earlier.size or 1), 1), 32)
+            members = self.committee.members[position : position + size]
+            outputs = Ballot(Committee(members, np.ones(len(members))), self.data).side_by_side()
+            running.ahead = dict(enumerate(np.hsplit(outputs, len(members)), position))
+        return running.ahead[position]
+
+    def _output(self, position: int) -> np.ndarray:
+        member = self.committee.members[position]
+        name = type(getattr(member, "learner", member)).__name__
+        with as_learner_error(lambda: f"{name} of round {position + 1} could not predict"):
+            return member.output(self.data)

@@ -1,0 +1,1 @@
+"""Bagging's draws, and what the rows that they leave out can show."""

@@ -1,0 +1,58 @@
+"""Targets so extreme that they alone would decide how many rounds gradient boosting takes."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ensemble_kit.data.dataset import Data
+from ensemble_kit.ensembles.starting_point import StartingPoint
+from ensemble_kit.losses.adapter import bind
+
+if TYPE_CHECKING:
+    from ensemble_kit.ensembles.tuning.settings import SelfTuning
+
+#: An outlier holds this share of the gradients' variance, and lies this many standard deviations out.
+_LEAST_SHARE, _LEAST_DEVIATIONS = 0.05, 6.0
+_MOST_PASSES = 4
+
+
+def find_outliers(model: "SelfTuning", data: Data) -> np.ndarray:
+    """(n,) the rows whose gradient dwarfs the rest. The largest can hide others, so it looks again."""
+    is_outlier = np.zeros(len(data), dtype=bool)
+    if data.classes is not None or not data.total(np.ptp(data.y)):
+        return is_outlier
+    gradients = _best_start(model, data)[1]
+    for _ in range(_MOST_PASSES):
+        n_rows, mean, deviation = _moments(data, gradients[~is_outlier])
+        fence = deviation * max(_LEAST_DEVIATIONS, np.sqrt(_LEAST_SHARE * n_rows))
+        found = ~is_outlier & (np.abs(gradients - mean) > fence)
+        # Without any spread in the other rows, these are the signal.
+        if not data.total(found.sum()) or not _moments(data, gradients[~is_outlier & ~found])[2]:
+            break
+        is_outlier |= found
+    return is_outlier
+
+
+def ordinary_start(model: "SelfTuning", data: Data, is_outlier: np.ndarray) -> float | None:
+    """The best constant for the ordinary rows, if that for all rows lies well outside them."""
+    _, mean, deviation = _moments(data, _best_start(model, data)[1][~is_outlier])
+    if abs(mean) <= deviation / 2:
+        return None
+    constant = _best_start(model, data.take(np.flatnonzero(~is_outlier)))[0]
+    return float(constant[0]) if len(constant) == 1 else None
+
+
+def _best_start(model: "SelfTuning", data: Data) -> tuple[np.ndarray, np.ndarray]:
+    """The best constant, and each row's gradient there by the first score."""
+    state = bind(model.loss_, data)
+    start = StartingPoint.fit(model.loss_, state, data, None, model.offset, model.exposure, seed=0)
+    state.reset(start.scores(data))
+    return start.constant, state.task().weighted_targets[:, 0] / data.weights
+
+
+def _moments(data: Data, values: np.ndarray) -> tuple[float, float, float]:
+    """The count, the mean and the standard deviation, which is 0 if it is only rounding."""
+    n_rows, total = data.total(np.array([len(values), values.sum()]))
+    mean = total / n_rows
+    deviation = np.sqrt(data.total(np.square(values - mean).sum()) / n_rows)
+    return n_rows, mean, deviation * (deviation > 1e-14 * abs(mean))

@@ -1,0 +1,128 @@
+"""Pilots: quick fits on most of the rows, which show on the others how many rounds to take."""
+
+import copy
+import math
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import attrs
+import numpy as np
+
+from ensemble_kit.core import Ballot, Run
+from ensemble_kit.core.settings import is_auto
+from ensemble_kit.ensembles.tuning import rules
+from ensemble_kit.ensembles.tuning.outliers import find_outliers, ordinary_start
+from ensemble_kit.protocols import Data
+
+if TYPE_CHECKING:
+    from ensemble_kit.ensembles.tuning.settings import SelfTuning
+
+
+def choose_rounds(model: "SelfTuning", run: Run) -> None:
+    """Set `run.n_rounds`, and the chosen settings that depend on it."""
+    settings, data, given = model.settings_, run.data, run.validation
+    is_outlier = find_outliers(model, data)
+    has_outliers = bool(data.total(is_outlier.sum()))
+    if has_outliers and model.init is None and (start := ordinary_start(model, data, is_outlier)) is not None:
+        settings["init"] = start
+    held_out = None
+    if given is not None:
+        is_ordinary = ~find_outliers(model, given.data)
+        if not has_outliers and not data.total((~is_ordinary).sum()):  # The fit can stop by itself.
+            run.n_rounds, given.patience = _limits(model, settings["learning_rate"])
+            given.tolerance = model.tol
+            return
+        held_out, run.validation = given.data.take(np.flatnonzero(is_ordinary)), None
+
+    pilots = Pilots(model, run, is_outlier, held_out)
+    path = rules.FINAL_STRETCH * max(pilots.best_path(), pilots.outlier_path())
+    if is_auto(model.score_shift) and getattr(model.loss_, "shift", None):
+        settings["score_shift"] = pilots.shift(path)
+    if is_auto(model.learning_rate):
+        n_classes = 0 if data.classes is None else len(data.classes)
+        settings["learning_rate"] = rules.final_rate(path, n_classes if n_classes > 2 else 1)
+    run.n_rounds = math.ceil(path / settings["learning_rate"])
+
+
+def _limits(model: "SelfTuning", rate: float) -> tuple[int, int]:
+    """The most rounds and the patience of a fit that stops by itself."""
+    rate = min(rate, rules.PILOT_RATE)
+    return math.ceil(rules.LONGEST_PATH / rate), model.n_iter_no_change or math.ceil(
+        rules.PATIENCE_PATH / rate
+    )
+
+
+def scores_of(model: "SelfTuning", data: Data) -> np.ndarray:
+    return model.aggregate(Ballot(model.committee_, data))
+
+
+@attrs.frozen(eq=False)
+class Pilots:
+    model: "SelfTuning"
+    run: Run
+    is_outlier: np.ndarray  #: (n,) the rows that ordinary pilots neither learn from nor are judged on
+    held_out: Data | None  #: the user's validation rows
+
+    @property
+    def rate(self) -> float:
+        return max(self.model.settings_["learning_rate"], rules.PILOT_RATE)
+
+    def best_path(self) -> float:
+        """The path that held-out rows favour."""
+        rounds, n_held_out = [], 0
+        for training, validation in self._splits(rules.MOST_PILOTS):
+            losses, n_held_out = (
+                self._fit(training, validation).history_["validation_loss"],
+                validation.n_total,
+            )
+            rounds.append(rules.rounds_needed(losses, n_held_out, training.classes is not None))
+            if rules.has_enough_pilots(rounds, n_held_out):
+                break
+        return self.rate * rules.typical_rounds(rounds, n_held_out) if rounds else rules.UNVALIDATED_PATH
+
+    def outlier_path(self) -> float:
+        """Outliers that predict each other are a rare, strong effect: the path that learns it, or else 0."""
+        data, rows = self.run.data, np.flatnonzero(self.is_outlier)
+        if not data.total(len(rows)):
+            return 0.0
+        units = rows if data.copies is None else data.copies[rows]
+        held = rows[np.isin(units, np.unique(units)[1::2])]
+        if not data.total(len(held)):
+            return 0.0
+        validation = data.take(held)
+        pilot = self._fit(data.take(np.delete(np.arange(len(data)), held)), validation)
+        scores = pilot.init_.scores(validation), scores_of(pilot, validation)
+        errors = [np.square(validation.y - pilot.predictions(some)).sum() for some in scores]
+        before, after = data.total(np.array(errors))
+        return self.rate * pilot.n_estimators_ if after < before / 2 else 0.0
+
+    def shift(self, path: float) -> float:
+        """The loss's shift for held-out rows, after pilots that go as far as the final fit will."""
+        found: list[tuple[np.ndarray, ...]] = []
+        for training, validation in self._splits(rules.CALIBRATION_SPLITS):
+            pilot = self._fit(training, None, n_estimators=math.ceil(path / self.rate), n_iter_no_change=None)
+            found.append((validation.y, scores_of(pilot, validation)[:, 0], validation.weights))
+            if sum(len(y) for y, _, _ in found) >= rules.CALIBRATION_ROWS:
+                break
+        loss: Any = self.model.loss_
+        return loss.shift(*map(np.concatenate, zip(*found, strict=True))) if found else 0.0
+
+    def _splits(self, most: int) -> Iterator[tuple[Data, Data]]:
+        """Training and validation rows: once if the user has chosen them, and never in a tiny table."""
+        model, data, is_ordinary = self.model, self.run.data, ~self.is_outlier
+        if self.held_out is not None:
+            yield data.take(np.flatnonzero(is_ordinary)), self.held_out
+        elif model.cv is not None or data.n_total >= rules.LEAST_ROWS_TO_SPLIT:
+            for index in range(most if model.cv is None else 1):
+                sides = model.split(self.run, model.seed_ + index)
+                training, validation = (data.take(rows[is_ordinary[rows]]) for rows in sides)
+                if not validation.n_total:
+                    return
+                yield training, validation
+
+    def _fit(self, training: Data, validation: Data | None, **changes: object) -> "SelfTuning":
+        pilot, (n_rounds, patience) = copy.copy(self.model), _limits(self.model, self.rate)
+        vars(pilot).update(self.model.settings_, n_estimators=n_rounds, n_iter_no_change=patience)
+        vars(pilot).update(changes, learning_rate=self.rate, score_shift=0.0, callback=None, target_loss=None)
+        pilot.learn(training, validation=validation)
+        return pilot

@@ -1,0 +1,114 @@
+"""Gradient boosting's settings, and the hooks in which each "auto" becomes a value."""
+
+from typing import Any
+
+import attrs
+
+from ensemble_kit.core import Boosting, Run, estimator_class
+from ensemble_kit.core.settings import (
+    AUTO,
+    NONE,
+    Allowed,
+    Auto,
+    fitted,
+    having,
+    integer,
+    is_auto,
+    number,
+    one_of,
+    setting,
+)
+from ensemble_kit.ensembles.starting_point import Init, StartingPoint
+from ensemble_kit.ensembles.tuning import rules
+from ensemble_kit.ensembles.tuning.calibration import final_shift
+from ensemble_kit.ensembles.tuning.pilots import choose_rounds
+from ensemble_kit.learners import DecisionTreeRegressor
+from ensemble_kit.learners.tree import TreeSettings
+from ensemble_kit.protocols import Data, Learner, Loss, Objective
+
+_COLUMN = NONE | integer(0) | Allowed("a column's name", lambda value: isinstance(value, str))
+
+
+def _tree_setting(*, default: str, name: str) -> Any:
+    return setting(default=default, allowed=AUTO | attrs.fields_dict(TreeSettings)[name].metadata["allowed"])
+
+
+@estimator_class
+class SelfTuning(TreeSettings, Boosting):
+    """Besides `Boosting`'s settings and, for the default tree, `TreeSettings`:
+
+    n_estimators : that many rounds, or "auto": a pilot fit finds the rounds on held-out rows, and then all
+        rows are fitted. `settings_` shows what each "auto" became, and `n_estimators_` the rounds.
+    learning_rate : multiplies each member.
+    subsample : the share of the rows that each round draws.
+    init : where the scores start. None is the best constant; or "zero", a number, or a model, fitted or not.
+    offset, exposure : a column of `X` that is added to the score, or whose logarithm is.
+    score_shift : added to every score after the last round. "auto" calibrates quantiles and totals.
+    target_loss : stop once the mean training loss is at most this.
+    """
+
+    n_estimators: Any = setting(default="auto", allowed=AUTO | integer(1))
+    learning_rate: float | Auto = setting(default="auto", allowed=AUTO | number("(0, inf)"))
+    subsample: float | Auto = setting(default="auto", allowed=AUTO | number("(0, 1]"))
+    init: Init = setting(
+        default=None, allowed=one_of(None, "zero") | number("(-inf, inf)") | having("a model", "predict")
+    )
+    offset: str | int | None = setting(default=None, allowed=_COLUMN)
+    exposure: str | int | None = setting(default=None, allowed=_COLUMN)
+    score_shift: float | Auto = setting(default="auto", allowed=AUTO | number("(-inf, inf)"))
+    target_loss: float | None = setting(default=None, allowed=NONE | number("(-inf, inf)"))
+
+    max_depth: Any = _tree_setting(default="auto", name="max_depth")
+    max_leaf_nodes: Any = _tree_setting(default="auto", name="max_leaf_nodes")
+    min_samples_leaf: Any = _tree_setting(default="auto", name="min_samples_leaf")
+    max_features: Any = _tree_setting(default="auto", name="max_features")
+    max_bins: Any = _tree_setting(default="auto", name="max_bins")
+    l2_regularization: Any = _tree_setting(default="auto", name="l2_regularization")
+
+    settings_: dict[str, Any] = fitted()
+    loss_: Loss | Objective = fitted()
+    init_: StartingPoint = fitted()
+
+    def make_loss(self) -> Loss | Objective:
+        raise NotImplementedError
+
+    def plan(self, run: Run) -> None:
+        loss = self.make_loss()
+        if not self.committee_.members:
+            self.loss_ = loss
+        elif type(loss) is not type(self.loss_):
+            raise ValueError("warm_start cannot go on with another loss.")
+        self.settings_ = self.choose_settings(run.data)
+        if not is_auto(self.n_estimators):
+            super().plan(run)
+        elif self.warm_start:
+            raise ValueError(
+                'warm_start adds a fixed number of rounds: give n_estimators an integer, not "auto".'
+            )
+        else:
+            choose_rounds(self, run)
+
+    def choose_settings(self, data: Data) -> dict[str, Any]:
+        """The value of each setting that may be "auto"."""
+        defaults = rules.for_chosen_rounds if is_auto(self.n_estimators) else rules.for_given_rounds
+        chosen = defaults(data, self.loss_)
+        if not is_auto(self.max_depth) and self.max_depth is not None:
+            chosen["max_leaf_nodes"] = None
+        chosen |= {name: getattr(self, name) for name in chosen if not is_auto(getattr(self, name))}
+        if self.estimator is not None:
+            for name, value in self.tree_settings().items():
+                default = attrs.fields_dict(SelfTuning)[name].default
+                if not isinstance(value, str | float | int | None) or value != default:
+                    raise ValueError(
+                        f"{name} is a setting of the default tree, so it cannot go with `estimator`."
+                    )
+                chosen.pop(name, None)
+        return chosen
+
+    def choose_learner(self, data: Data) -> Learner:
+        return DecisionTreeRegressor(**{k: self.settings_.get(k, v) for k, v in self.tree_settings().items()})
+
+    def finish(self, run: Run) -> None:
+        if is_auto(self.n_estimators) and is_auto(self.score_shift):
+            self.settings_["score_shift"] = final_shift(self, run)
+        self.init_ = attrs.evolve(self.init_, shift=float(self.settings_["score_shift"]))

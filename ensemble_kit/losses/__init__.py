@@ -1,0 +1,17 @@
+"""What gradient boosting lowers. Each loss is in a file with its kernel and its link.
+
+docs/losses.md describes how to write one: a `Loss` for each row by itself, or an `Objective` for all rows.
+"""
+
+from ensemble_kit.losses.links import Link
+from ensemble_kit.losses.logistic import Exponential, LogLoss
+from ensemble_kit.losses.robust import AbsoluteError, Huber, Quantile
+from ensemble_kit.losses.softmax import Softmax
+from ensemble_kit.losses.squared import SquaredError
+from ensemble_kit.losses.state import NewtonState
+from ensemble_kit.losses.tweedie import Gamma, Poisson, Tweedie
+
+__all__ = [
+    "AbsoluteError", "Exponential", "Gamma", "Huber", "Link", "LogLoss", "NewtonState", "Poisson",
+    "Quantile", "Softmax", "SquaredError", "Tweedie",
+]  # fmt: skip
