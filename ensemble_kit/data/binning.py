@@ -12,7 +12,7 @@ from ensemble_kit.machine.instructions import bit_count, bit_length, opaque
 from ensemble_kit.machine.vectors import bits_of, load, repeat, store
 from ensemble_kit.parallel import each
 
-DENSE, STATISTIC, SPARSE = range(3)
+DENSE, STATISTIC, SPARSE, POOLED = range(4)
 LISTED_SHARE = 0.2
 
 COLUMN = np.dtype(
@@ -42,6 +42,17 @@ class Binned:
     codes: np.ndarray  #: (n_dense_columns, n)
     entry_rows: np.ndarray
     entry_codes: np.ndarray
+    halves: np.ndarray  #: (n_pooled_columns, n) see `Encoder.halves`; each half of a code is a bin
+
+
+def describe_pooled(encoder: Encoder, columns: np.ndarray) -> np.ndarray:
+    """Fill in the records of the pooled columns, but for `rank` and `first_bin`, and return their halves."""
+    halves = encoder.halves()
+    for start, (position, codes) in enumerate(encoder.pools.items()):
+        column = columns[position]
+        column["storage"], column["start"], column["n_bins"] = POOLED, start, 2 * int(codes.max()) + 1
+        column["usual_code"], column["n_unusual"] = 0, np.count_nonzero(halves[start])
+    return halves
 
 
 def bin_columns(encoder: Encoder, grades: np.ndarray, max_bins: int, convert: Any = None) -> Binned:
@@ -58,6 +69,7 @@ def bin_columns(encoder: Encoder, grades: np.ndarray, max_bins: int, convert: An
     n_entries = data.n_entries[encoder.features]
     storage[n_entries < n_rows / 8] = SPARSE
     storage[encoder.is_statistic] = STATISTIC
+    halves = describe_pooled(encoder, columns)
     for kind in (DENSE, STATISTIC):
         columns["start"][storage == kind] = np.arange(np.sum(storage == kind))
     codes = np.empty((np.sum(storage == DENSE), n_rows), dtype=dtype)
@@ -94,10 +106,10 @@ def bin_columns(encoder: Encoder, grades: np.ndarray, max_bins: int, convert: An
             _find_codes(values, high, rungs, found, sizes, column, n_rows)
         lowest[first : first + len(low)], highest[first : first + len(high)] = low, high
 
-    each(bin_column, range(len(columns)), heavy=n_rows > 2000 and not data.is_sparse)
+    each(bin_column, np.flatnonzero(storage != POOLED).tolist(), heavy=n_rows > 2000 and not data.is_sparse)
     columns["rank"] = np.cumsum(columns["n_unusual"] > 0) * (columns["n_unusual"] > 0)
     columns["is_listed"] = (columns["n_unusual"] <= LISTED_SHARE * n_rows) | (storage == SPARSE)
-    return Binned(columns, lowest, highest, codes, entry_rows, entry_codes)
+    return Binned(columns, lowest, highest, codes, entry_rows, entry_codes, halves)
 
 
 def _sorted(values: np.ndarray, is_single: bool) -> np.ndarray:

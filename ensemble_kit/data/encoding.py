@@ -1,9 +1,12 @@
 """How features become the columns that trees split.
 
 Numbers, dates and ordered categories are one column each. So is a feature with few categories, which a
-tree splits into any two sets. With many categories there is always a set that fits the noise, so such a
-feature is replaced by *statistics*: how common each category is, and its mean target. A training row's
-mean is cross-fitted, taken from other rows only, so a tree cannot read the row's own target from it.
+tree splits into any two sets. A feature with many becomes several columns:
+
+- *Statistics*: how common each category is, and its mean target. A training row's mean is cross-fitted, taken
+  from other rows only, so a tree cannot read the row's own target from it.
+- A *pooled* column, in which the rare categories count as missing. A tree splits it into sets too, but only
+  on the evidence that `trees.level_search` asks for.
 """
 
 import functools
@@ -20,11 +23,16 @@ from ensemble_kit.machine.instructions import opaque
 from ensemble_kit.machine.vectors import join, load, store
 
 MAX_SET_LEVELS = 31  # With missing values, a set then fits in 32 bits.
+MAX_POOLED_LEVELS = 2**15 - 1  # A code and its half then fit in 16 bits.
+_LEAST_POOLED_ROWS = 4  # A category with fewer is rare.
 N_GRADES = 128  # A statistic is a whole number below this.
 _N_RANKS = N_GRADES // 2
 _N_FOLDS = 5
 _PRIOR_ROWS = 10.0  # A category's mean starts as the mean of all rows, held as firmly as this many rows.
 _MAX_MEANS = 8  # More targets or classes than this are reduced to their main directions.
+_WILD = 6.0  # For the means, a target is clipped to this many standard deviations.
+_MAX_CLIPS = 20
+_SET_CODES = np.roll(np.arange(MAX_SET_LEVELS + 1, dtype=np.uint16), -1)
 
 
 @attrs.frozen(slots=False, eq=False)
@@ -32,14 +40,30 @@ class Encoding:
     """The columns of a fitted tree."""
 
     features: np.ndarray  #: (n_columns,) the feature that each column is made from, ascending
-    is_set: np.ndarray  #: (n_columns,) whether the column holds category positions, split by set
+    is_set: np.ndarray  #: (n_columns,) whether the column is split by sets of its codes
     grades: dict[int, np.ndarray]  #: for each statistic's column: a grade for each category, then for missing
+    pools: dict[int, np.ndarray]  #: for each pooled column: a code for each category, then for missing
 
     @functools.cached_property
     def digest(self) -> bytes:
         """Equal for encodings that give equal columns."""
-        parts = (self.features, self.is_set, *self.grades.values())
+        parts = (self.features, self.is_set, *self.grades.values(), *self.pools.values())
         return hashlib.sha256(b"".join(part.tobytes() for part in parts)).digest()
+
+    @functools.cached_property
+    def n_words(self) -> np.ndarray:
+        """(n_columns,) how many 32-bit words hold a set of each column's codes; 0 if it has no sets."""
+        n_words = self.is_set.astype(np.int64)
+        for column, codes in self.pools.items():
+            n_words[column] += int(codes.max()) // 32
+        return n_words
+
+    def codes(self, column: int) -> np.ndarray:
+        """A set's or a statistic's code for each category position. The last is for missing values, and for
+        any position from there on. A statistic's code is its grade plus 1."""
+        if column in self.grades:
+            return self.grades[column].astype(np.uint16) + 1
+        return self.pools.get(column, _SET_CODES)
 
 
 class Encoder:
@@ -59,10 +83,41 @@ class Encoder:
                 is_set[feature] = n_levels <= min(MAX_SET_LEVELS, max(8, data.n_total // 2))
                 if not is_set[feature]:
                     self._levels[feature] = np.nan_to_num(data.column(feature), nan=n_levels).astype(np.int32)
-                    widths[feature] = 1 + self._n_means
+                    widths[feature] = 2 + self._n_means
         self.features = np.repeat(np.arange(len(widths)), widths)
-        self.is_set = is_set[self.features]
-        self.is_statistic = (widths > 1)[self.features]
+        self.is_pooled = (widths > 1)[self.features] & (np.diff(self.features, append=-1) != 0)
+        self.is_statistic = (widths > 1)[self.features] & ~self.is_pooled
+        self.is_set = is_set[self.features] | self.is_pooled
+        # All the copies of a row together count as one row, and are dealt to one fold or half.
+        self._copies = copies = data.copies if self._levels else None
+        self._shares = None if copies is None else 1 / np.bincount(copies)[copies]
+        self.pools = {
+            column: self._pool(self.features[column]) for column in np.flatnonzero(self.is_pooled).tolist()
+        }
+
+    def _n_levels(self, feature: int) -> int:
+        """With one for the missing values."""
+        return len(self.data.schema.columns[feature].categories or ()) + 1
+
+    def _pool(self, feature: int) -> np.ndarray:
+        sizes = self.data.total(np.bincount(self._levels[feature], self._shares, self._n_levels(feature)))
+        sizes = np.append(sizes[:-1].round(), 0)
+        is_kept = sizes >= _LEAST_POOLED_ROWS
+        is_kept[np.argsort(-sizes, kind="stable")[MAX_POOLED_LEVELS:]] = False
+        return (np.cumsum(is_kept) * is_kept).astype(np.uint16)
+
+    def _random_bytes(self, seed: int) -> np.ndarray:
+        """One for each row, and the same for its copies."""
+        drawn = np.random.PCG64(seed).random_raw(len(self.data) // 8 + 1).view(np.uint8)
+        return drawn[: len(self.data)] if self._copies is None else drawn[self._copies]
+
+    def halves(self) -> np.ndarray:
+        """(n_pooled, n) twice each training row's code, plus a random 0 or 1 unless the code is 0."""
+        halves = np.empty((len(self.pools), len(self.data)), dtype=np.uint16)
+        for line, (column, codes) in zip(halves, self.pools.items(), strict=True):
+            look_up(2 * codes, self._levels[self.features[column]], line)
+            line += self._random_bytes(0) & (line > 0)
+        return halves
 
     def fit(self, counts: np.ndarray | None = None, seed: int = 0) -> tuple[Encoding, np.ndarray]:
         """The encoding, and the training rows' grades (n_statistics, n), learned from the drawn rows."""
@@ -70,41 +125,67 @@ class Encoder:
         training = np.empty((self.is_statistic.sum(), len(self.data)), dtype=np.uint8)
         if self._levels:
             weights = self.data.weights if counts is None else self.data.weights * counts
-            folds = np.random.PCG64(seed).random_raw(len(weights) // 8 + 1).view(np.uint8)
+            weights = weights if self._shares is None else weights * self._shares
+            folds = self._random_bytes(seed)
             targets = self.data.targets.T[1:] if self._binary else self.data.targets.T
-            targets = self._standardised(targets, weights)
+            if self.data.classes is None:
+                targets = self._clipped(targets, weights)
+            targets = self._standardised(targets, weights)[0]
             for feature, levels in self._levels.items():
-                n_levels = len(self.data.schema.columns[feature].categories or ()) + 1
-                cells, sums = np.empty_like(levels), np.zeros((_N_FOLDS + 1, n_levels, 2 + 4 * len(targets)))
+                cells = np.empty_like(levels)
+                sums = np.zeros((_N_FOLDS + 1, self._n_levels(feature), 2 + len(targets)))
                 _add_up(levels, folds, weights, targets, cells, sums)
-                for table in self._tables(np.ascontiguousarray(self.data.total(sums).transpose(2, 0, 1))):
+                sums = np.ascontiguousarray(self.data.total(sums).transpose(2, 0, 1))
+                for table in self._tables(sums):
                     look_up(table.ravel(), cells, training[len(grades)])
                     grades.append(table[_N_FOLDS].copy())
-        columns = np.flatnonzero(self.is_statistic).tolist()
-        return Encoding(self.features, self.is_set, dict(zip(columns, grades, strict=True))), training
+        by_column = dict(zip(np.flatnonzero(self.is_statistic).tolist(), grades, strict=True))
+        return Encoding(self.features, self.is_set, by_column, self.pools), training
 
-    def _standardised(self, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """The targets (k, n), centred and free of units."""
-        total, weight = self.data.total, self.data.total(weights.sum())
-        centred = targets - total(np.array([weighted_sum(row, weights) for row in targets]))[:, None] / weight
-        spread = total(np.array([weighted_sum(np.abs(row), weights) for row in centred])) / weight
-        centred *= 1 / np.where(spread > 0, spread, 1)[:, None]
-        return centred
+    def _mean(self, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """(k, 1) over all machines."""
+        sums = self.data.total(np.array([weights.sum(), *(weighted_sum(row, weights) for row in rows)]))
+        return sums[1:, None] / sums[0]
+
+    def _standardised(self, targets: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, ...]:
+        """The targets (k, n), centred and free of units; and the centre and the unit."""
+        centre = self._mean(targets, weights)
+        centred = targets - centre
+        unit = self._mean(np.abs(centred), weights)
+        centred *= 1 / np.where(unit > 0, unit, 1)
+        return centred, centre, unit
+
+    def _clipped(self, targets: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        return np.array([row.clip(*self._limits(row, weights)) for row in targets])
+
+    def _limits(self, target: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
+        """A wild target widens the limits too, so find them again without it until they hardly narrow."""
+        low, high = -np.inf, np.inf
+        for _ in range(_MAX_CLIPS):
+            scaled, centres, units = self._standardised(np.where(weights > 0, target, 0)[None], weights)
+            spread = np.sqrt(self._mean(np.square(scaled * (weights > 0)), weights)) * units
+            centre, reach = centres.item(), _WILD * spread.item()
+            if not 1e-12 * abs(centre) < reach < 0.4 * (high - low):
+                break
+            low, high = centre - reach, centre + reach
+            is_inside = (low <= target) & (target <= high)
+            if not self.data.total(np.count_nonzero(weights[~is_inside])):
+                break
+            weights = weights * is_inside
+        return low, high
 
     def _tables(self, sums: np.ndarray) -> list[np.ndarray]:
         """Grades [fold, category] of the count and each mean. The last fold has learned from all rows."""
         rows, totals = sums[0], sums.sum(axis=1, keepdims=True)
         sizes = totals[1] - sums[1]
-        means = (totals[2::4] - sums[2::4]) / (sizes + _PRIOR_ROWS)
+        means = (totals[2:] - sums[2:]) / (sizes + _PRIOR_ROWS)
         # A training row always counts itself, so the rarest grade that a tree can learn is "seen once".
         count = _rank(np.maximum(totals[0], 1), totals[0]).repeat(len(rows), axis=0)
-        powers = totals[2:, 0]
-        if not _matters(powers):  # Columns of noise would win some splits, so they are made constant.
-            by_count = np.array([np.bincount(count[0], power, N_GRADES) for power in powers])
-            return [count * _matters(by_count), *[np.zeros_like(count)] * self._n_means]
         if len(means) > self._n_means:
             directions = np.linalg.svd(means[:, -1] * np.sqrt(sizes[-1]), full_matrices=False)[0]
             means = np.tensordot(directions[:, : self._n_means].T, means, 1)
+        if step := _step_for(sums[1, :, :-1], sums[2:, :, :-1]):
+            means = (means / step).round() * step
         return [count, *(_grade(table, rows) for table in means)]
 
 
@@ -117,8 +198,8 @@ def look_up(table: Any, positions: Any, out: Any) -> None:
 
 @kernel
 def _add_up(levels: Any, folds: Any, weights: Any, targets: Any, cells: Any, sums: Any) -> None:
-    """For each fold and category: the rows, their weight, and each weighted target with its square and
-    fourth power and a 0. `folds` are random bytes. Left-out rows go in the last fold, with new rows."""
+    """For each fold and category: the rows, their weight, and each weighted target. `folds` are random
+    bytes. Left-out rows go in the last fold, with new rows."""
     for row in range(len(levels)):
         weight = weights[row]
         fold = max(folds[row] * _N_FOLDS >> 8, opaque(weight == 0) * _N_FOLDS)
@@ -126,15 +207,23 @@ def _add_up(levels: Any, folds: Any, weights: Any, targets: Any, cells: Any, sum
         first = cell * sums.shape[2]
         store(sums, first, load(sums, first, 2) + join(float(opaque(weight > 0)), weight))
         for output in range(len(targets)):
-            target, place = weight * targets[output, row], opaque(first + 2 + 4 * output)
-            powers = join(join(target, target * target), join((target * target) ** 2, 0.0))
-            store(sums, place, load(sums, place, 4) + powers)
+            sums[fold, levels[row], 2 + output] += weight * targets[output, row]
 
 
-def _matters(powers: np.ndarray) -> bool:
-    """Whether the targets of rows in one group agree by two standard errors more than chance."""
-    sums, squares, fourths = powers[0::4], powers[1::4], powers[2::4]
-    return bool((sums**2 - squares).sum() > 2 * np.sqrt(max(2 * (squares**2 - fourths).sum(), 0)) + 1e-9)
+def _step_for(weights: np.ndarray, sums: np.ndarray) -> float:
+    """What to round the means to, given the weights [fold, category] and the sums [target, fold, category].
+
+    A finer statistic would tell the folds of a category apart, and a tree would memorise them. Large
+    categories can spare a few standard errors, which the pooled column makes up for. Small ones keep
+    their detail.
+    """
+    sizes, has_rows = weights.sum(axis=0), weights > 0
+    n_free = len(sums) * (has_rows.sum() - np.count_nonzero(sizes))
+    means = sums.sum(axis=1, keepdims=True) / np.where(sizes > 0, sizes, 1)
+    variance = ((sums - means * weights) ** 2 / np.where(has_rows, weights, 1)).sum() / max(n_free, 1)
+    size = (sizes**2).sum() / (sizes.sum() or 1)  # Of the average row's category.
+    error = np.sqrt(round(variance, 9) * size) / (size + _PRIOR_ROWS)
+    return float(3 * error * size / (size + 2 * _PRIOR_ROWS))
 
 
 def _rank(table: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import attrs
 import numpy as np
 
-from ensemble_kit.data.binning import COLUMN, LISTED_SHARE, STATISTIC, Binned
+from ensemble_kit.data.binning import COLUMN, LISTED_SHARE, STATISTIC, Binned, describe_pooled
 from ensemble_kit.data.dataset import Data
 from ensemble_kit.data.encoding import N_GRADES
 from ensemble_kit.distributed.bins import Bins
@@ -149,6 +149,8 @@ class ShardTrainer(TreeTrainer):
         columns["usual_code"] = usual = sizes.argmax(axis=1)
         columns["n_unusual"] = len(data) - own_sizes[np.arange(len(columns)), usual]
         n_unusual = data.n_total - sizes.max(axis=1)
+        halves = describe_pooled(encoder, columns)
+        n_unusual[encoder.is_pooled] = data.total(columns["n_unusual"])[encoder.is_pooled]
         columns["rank"] = np.cumsum(n_unusual > 0) * (n_unusual > 0)
         columns["is_listed"] = (n_unusual <= LISTED_SHARE * data.n_total) & ~is_statistic
         return Binned(
@@ -158,4 +160,5 @@ class ShardTrainer(TreeTrainer):
             data.rows.codes,
             np.empty(0, dtype=np.uint32),
             np.empty(0, dtype=np.uint8),
+            halves,
         )

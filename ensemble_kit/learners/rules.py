@@ -30,11 +30,11 @@ class Readable:
         """The root of the tree, as nested records."""
         self._check_fitted()
         tree, classes = self.member_, getattr(self, "classes_", None)
-        conditions = [""]
-        for split in tree.splits:
+        conditions, sets = [""], dict(tree.category_sides())
+        for number, split in enumerate(tree.splits):
             column = self.schema_.columns[tree.encoding.features[split["column"]]]
             name = str(column.name) if self.schema_.has_names else f"x[{column.name}]"
-            conditions += _conditions(tree, split, column, name)
+            conditions += _conditions(tree, split, sets.get(number), column, name)
 
         def make(node: int, weight: float, values: Any, children: tuple[Node, ...] = ()) -> Node:
             text = ", ".join(f"{value:.6g}" for value in values)
@@ -68,7 +68,7 @@ class Readable:
         return "\n".join(lines)
 
 
-def _conditions(tree: Tree, split: Any, column: Column, name: str) -> list[str]:
+def _conditions(tree: Tree, split: Any, in_set: np.ndarray | None, column: Column, name: str) -> list[str]:
     threshold, missing_right = float(split["threshold"]), bool(split["missing_right"])
     if column.categories is None:
         if threshold == np.inf and not missing_right:
@@ -78,8 +78,8 @@ def _conditions(tree: Tree, split: Any, column: Column, name: str) -> list[str]:
         sides = [f"{name} {sign} {_number(threshold, column.kind)}" for sign in ("<=", ">")]
     else:
         positions = np.arange(len(column.categories))
-        if tree.encoding.is_set[split["column"]]:
-            goes_right = (int(threshold) >> (positions + 1)) % 2 == 1
+        if in_set is not None:
+            goes_right, missing_right = in_set[positions], in_set[-1]
         elif split["column"] in tree.encoding.grades:
             *by_category, missing_right = tree.encoding.grades[split["column"]] > threshold
             goes_right = np.array(by_category, dtype=bool)

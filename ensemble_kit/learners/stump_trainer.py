@@ -19,6 +19,7 @@ from ensemble_kit.trees.stump_search import (
     N_CODES,
     Search,
     Weights,
+    best_pooled_set,
     choose_by_side,
     score_columns,
     weights_of,
@@ -37,13 +38,20 @@ class Stump(Tree):
     plain_threshold: float = np.nan  #: exactly midway, where the tree's own lies a hair higher
 
 
+def _words(in_set: np.ndarray | None) -> np.ndarray:
+    if in_set is None:
+        return np.empty(0, dtype=np.uint32)
+    padded = np.append(in_set, np.zeros(-len(in_set) % 32, dtype=bool))
+    return np.packbits(padded, bitorder="little").view("<u4").astype(np.uint32)
+
+
 class StumpTrainer:
     def __init__(self, data: Data, n_steps: int | None, use_gini: bool, draw: Task | None = None) -> None:
         self.data, self.n_steps, self.use_gini = data, n_steps, use_gini
         encoder, self._is_for_one_draw = Encoder(data), draw is not None
         self.encoding, grades = encoder.fit(draw.counts, draw.seed) if draw else encoder.fit()
-        features, is_set = self.encoding.features, self.encoding.is_set
-        on_grid = np.flatnonzero(~is_set & ~encoder.is_statistic).tolist() if n_steps else []
+        features, is_set = self.encoding.features, encoder.is_set & ~encoder.is_pooled
+        on_grid = np.flatnonzero(~encoder.is_set & ~encoder.is_statistic).tolist() if n_steps else []
         self._grids = {column: Grid(data, features[column], n_steps or 0) for column in on_grid}
         max_bins = min(max(_MOST_SUMS // (len(data.classes) * len(features)), 16), 255)
         self.table = Table.of(bin_columns(encoder, grades, max_bins, self._steps), len(data.schema))
@@ -55,7 +63,14 @@ class StumpTrainer:
         first_cells[places["column"][:-1]] = places["first_bin"][:-1]
         self._column_of = np.repeat(places["column"][:-1], np.diff(places["start"]))  # For each cell.
         codes = np.arange(len(self._column_of)) - first_cells[self._column_of]
+        codes[encoder.is_pooled[self._column_of]] = 0  # Their bins stand for no values.
         bins = columns["first_bin"][self._column_of] + np.maximum(codes - 1, 0)
+        self._pooled_cells = {
+            column: slice(first_cells[column], first_cells[column] + columns["n_bins"][column] + 1)
+            for column in self.encoding.pools
+            if first_cells[column] >= 0
+        }
+        first_cells[encoder.is_pooled] = -1
         self._labels = data.y.astype(np.int16)
         pools = []
         if is_set.any():
@@ -112,10 +127,19 @@ class StumpTrainer:
         if task.features is not None:
             columns = columns[np.append(True, np.isin(features, task.features))]
         column, gain = self._best_column(weights, columns)
-        if column < 0:  # No cut is best, and all rows go left; or right, on the textbook's grid.
+        in_set = None  # Whether each code goes right.
+        for pooled in sorted(self._pooled_cells.keys() & columns.tolist()):
+            sums = weights.histogram[:, self._pooled_cells[pooled]]
+            if (found := best_pooled_set(sums, self.use_gini)) and found[0] > gain * _TOTAL + _TIE:
+                column, gain, in_set, left = pooled, found[0] / _TOTAL, found[1], found[2]
+        if in_set is not None:
+            cut, halves = (0.0, in_set[0], np.nan), self.table.halves[self.table.columns["start"][column]]
+            is_right = np.empty(n_rows, dtype=np.uint8)
+            look_up(in_set.repeat(2).view(np.uint8), halves, is_right)
+        elif column < 0:  # No cut is best, and all rows go left; or right, on the textbook's grid.
             column, left, cut = int(columns[1]), weights.classes, (np.inf, False, np.inf)
             if self.encoding.is_set[column]:
-                cut = 0.0, False, np.nan
+                cut, in_set = (0.0, False, np.nan), np.zeros(1, dtype=bool)
             elif (
                 n_classes == 2
                 and column in self._grids
@@ -125,7 +149,12 @@ class StumpTrainer:
             is_right = np.full(n_rows, cut[1], dtype=np.uint8)
         else:
             left = weights.sums[0]
-            cut, is_right = self._cut(column, weights.found, 2 * left.sum() < weights.classes.sum())
+            right_is_heavier = 2 * left.sum() < weights.classes.sum()
+            if self.encoding.is_set[column]:
+                in_set, is_right = self._set(column, int(weights.found["code"][0]), right_is_heavier)
+                cut = 0.0, in_set[0], np.nan
+            else:
+                cut, is_right = self._cut(column, weights.found, right_is_heavier)
 
         sides = np.array([left, weights.classes - left], dtype=float)
         sizes = sides.sum(axis=1, keepdims=True)
@@ -140,7 +169,9 @@ class StumpTrainer:
             if out.shape != (n_rows, n_classes):
                 raise ValueError(f"`out` must have shape {n_rows, n_classes}, not {out.shape}.")
             choose_by_side(is_right[:n_rows], shares, out.T)
-        return Stump(self.encoding, splits, shares, None, leaf_weights, total, plain_threshold=cut[2])
+        return Stump(
+            self.encoding, splits, _words(in_set), shares, None, leaf_weights, total, plain_threshold=cut[2]
+        )
 
     def replay(self, stump: Stump, out: np.ndarray) -> None:
         out[:] = stump.training_output(self.data, self.encoding, self.statistics)
@@ -183,19 +214,21 @@ class StumpTrainer:
         score(columns[first : first + 1], best - 2 * _TIE, best - _TIE)
         return int(columns[first]), (best - merits[0]) / _TOTAL
 
+    def _set(self, column: int, bits: int, right_is_heavier: bool) -> tuple[np.ndarray, np.ndarray]:
+        """Which codes of a set column go right, and which rows."""
+        codes, is_right = self._codes(column), np.empty(len(self.data), dtype=np.uint8)
+        pools = self._search.pools[self._search.set_rows[column]]
+        in_set = (bits >> pools) & 1 > 0
+        in_set[pools == 0] = in_set[0] if codes.min() == 0 else right_is_heavier
+        look_up(in_set.view(np.uint8), codes, is_right)
+        return in_set, is_right
+
     def _cut(
         self, column: int, found: np.ndarray, right_is_heavier: bool
     ) -> tuple[tuple[float, bool, float], np.ndarray]:
         """The threshold, the side for missing values and the plain threshold; and which rows go right."""
         codes, is_right = self._codes(column), np.empty(len(self.data) + 1, dtype=np.uint8)
         (code, entry, missing_left), has_missing = found.item(), codes.min() == 0
-        if self.encoding.is_set[column]:
-            pools = self._search.pools[self._search.set_rows[column]]
-            sides = (code >> pools) & 1
-            sides[pools == 0] = sides[0] if has_missing else right_is_heavier
-            look_up(sides.astype(np.uint8), codes, is_right)
-            return (float(sides @ (1 << np.arange(len(pools)))), bool(sides[0]), np.nan), is_right
-
         _, _, n_bins, first_bin, *_ = self.table.columns[column].item()
         sides = (np.arange(256) > code).view(np.uint8)
         sides[0] = missing_right = not missing_left if has_missing else bool(right_is_heavier)

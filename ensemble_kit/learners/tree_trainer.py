@@ -20,7 +20,7 @@ from ensemble_kit.learners.tree_constraints import (
 from ensemble_kit.machine.memory import plain
 from ensemble_kit.parallel import n_threads
 from ensemble_kit.protocols import Task
-from ensemble_kit.trees.grower import DirectGrower, Grower, TeamGrower, most_open_nodes
+from ensemble_kit.trees.grower import MAX_TEAM_LEAVES, DirectGrower, Grower, TeamGrower, most_open_nodes
 from ensemble_kit.trees.layout import Layout, lay_out
 from ensemble_kit.trees.leaves import fill_outputs, largest_count, share_pure_leaves
 from ensemble_kit.trees.packing import Packed, pack
@@ -29,7 +29,6 @@ from ensemble_kit.trees.records import Rows, Table
 from ensemble_kit.trees.tree import Tree
 
 _MAX_HISTOGRAM_BYTES = 1 << 29  # Beyond this, the direct search is the better way.
-_MAX_TEAM_LEAVES = 1 << 14
 _NO_COUNTS, _NO_OUT, _NO_CENTRE = np.empty(0, dtype=np.int32), np.empty(0), np.zeros(1)
 
 
@@ -96,14 +95,14 @@ class TreeTrainer:
             task.max_step,
         )
 
-        splits, leaves, gain_unit = grower.result()
+        splits, sets, leaves, gain_unit = grower.result()
         growth = grower.growth
         values, weights = growth.leaf_values.take(leaves, axis=0), growth.leaf_weights.take(leaves)
         if task.is_gradient or task.leaf_value:
-            tree = Tree(encoding, splits, values, None, weights, gain_unit)
+            tree = Tree(encoding, splits, sets, values, None, weights, gain_unit)
         else:
             values, value_rows = self._shared_values(values)
-            tree = Tree(encoding, splits, values, value_rows, _narrowest(weights), gain_unit)
+            tree = Tree(encoding, splits, sets, values, value_rows, _narrowest(weights), gain_unit)
         if task.leaf_value:
             tree = self._refit_leaves(tree, grower, leaves, task)
             if writes_out:
@@ -147,7 +146,7 @@ class TreeTrainer:
             self.table.codes.dtype == np.uint8
             and rules["n_outputs"][0] == 1
             and (self.settings.max_leaf_nodes or self.settings.max_depth)
-            and rules["max_leaves"][0] <= _MAX_TEAM_LEAVES
+            and rules["max_leaves"][0] <= MAX_TEAM_LEAVES
             and 16 * n_cells * most_open_nodes(rules) <= _MAX_HISTOGRAM_BYTES
             and not (rules["random_cuts"][0] or has_own_statistics)
         )

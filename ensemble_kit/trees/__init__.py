@@ -8,5 +8,7 @@ a cut. There are three searches.
 - `team_search` keeps whole histograms and subtracts them, which suits boosting. `layout` arranges its rows.
 - `stump_search` finds one exact cut, from a `class_histogram` and a few `sorted_bins`.
 
+All three leave a column of many categories to `level_search`.
+
 `grower` drives the first two from Python. A finished `Tree` predicts through a `Forest`.
 """

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy import uint64 as unsigned
 
-from ensemble_kit.data.binning import SPARSE, threshold_between
+from ensemble_kit.data.binning import POOLED, SPARSE, threshold_between
 from ensemble_kit.machine.compiling import inline, inner, kernel
 from ensemble_kit.machine.instructions import assume, flatten, opaque
 from ensemble_kit.trees.cells import fill_cells, magnitudes, value_leaf
@@ -13,6 +13,7 @@ from ensemble_kit.trees.growth import (
     add_leaf,
     add_split,
     can_split,
+    has_room_for_a_set,
     list_leaves,
     plant,
     pop,
@@ -23,7 +24,7 @@ from ensemble_kit.trees.growth import (
 from ensemble_kit.trees.node_cells import is_pure
 from ensemble_kit.trees.panel import WIDTH, nearest_codes, pad
 from ensemble_kit.trees.panel_search import load_entries, search
-from ensemble_kit.trees.partition import partition
+from ensemble_kit.trees.partition import partition, partition_pooled
 
 _WORK_PER_CALL = 1 << 26  # Codes searched before Python gets a turn, and with it Ctrl-C.
 
@@ -50,7 +51,7 @@ def grow_directly(table: Any, packed: Any, rows: Any, growth: Any, direct: Any, 
                 _find_thresholds(table, growth)
                 list_leaves(growth)
                 return True
-            if work * growth.rules[0].max_features > _WORK_PER_CALL:
+            if work * growth.rules[0].max_features > _WORK_PER_CALL or not has_room_for_a_set(growth):
                 return False
             slot = pop(growth)
             if can_split(growth, slot):
@@ -62,7 +63,7 @@ def grow_directly(table: Any, packed: Any, rows: Any, growth: Any, direct: Any, 
             _mark(direct, order, 1)
             found = search(table, packed, rows, growth, direct, slot, order)
             if found >= 0:
-                _divide(table, growth, direct, growth.choices[slot], order, found)
+                _divide(table, growth, direct, slot, order, found)
             _mark(direct, order, 0)
         if found >= 0:
             push(growth, slot)
@@ -89,12 +90,17 @@ def _mark(direct: Any, order: Any, is_inside: int) -> None:
 
 
 @inline
-def _divide(table: Any, growth: Any, direct: Any, choice: Any, order: Any, found: int) -> None:
+def _divide(table: Any, growth: Any, direct: Any, slot: int, order: Any, found: int) -> None:
     """Share out a node's rows by its choice, while their codes are still in a panel.
 
     A finite threshold is left as the two codes that it lies between, for `_find_thresholds`.
     """
-    column, panel, lane = table.columns[unsigned(choice.column)], direct.panels[found >> 3], found & 7
+    choice = growth.choices[slot]
+    column = table.columns[unsigned(choice.column)]
+    if column.storage == POOLED:
+        partition_pooled(table.halves[column.start], growth.choice_sets[slot], order, growth.spare_order)
+        return
+    panel, lane = direct.panels[found >> 3], found & 7
     if column.storage == SPARSE:
         entry_codes = direct.panels[found >> 3 ^ 1]
         n_entries = load_entries(table, direct, choice.column, order, entry_codes)
@@ -103,9 +109,7 @@ def _divide(table: Any, growth: Any, direct: Any, choice: Any, order: Any, found
             panel[direct.entries[i], 0] = entry_codes[i, 0]
         pad(panel, len(order))
     partition(flatten(panel)[lane:], WIDTH, column.is_set, choice, order, growth.spare_order)
-    if column.is_set:
-        choice.threshold = choice.cut
-    elif choice.threshold == 0:
+    if not column.is_set and choice.threshold == 0:
         below, above = choice.cut, choice.cut + 1
         if not growth.rules[0].random_cuts:
             below, above = nearest_codes(panel, len(order), lane, choice.cut)

@@ -39,7 +39,7 @@ class Explainer:
         used = [tree.encoding.features[tree.splits["column"]] for tree in trees]
         self._features = np.flatnonzero(np.bincount(np.concatenate(used)))
         encodings = {tree.encoding.digest: tree.encoding for tree in trees}
-        sources, grades = _sources(list(encodings.values()), self._features)
+        sources, codes = _sources(list(encodings.values()), self._features)
         first_column = dict(
             zip(encodings, _starts([len(e.features) for e in encodings.values()]), strict=True)
         )
@@ -54,13 +54,15 @@ class Explainer:
             ),
             values=np.concatenate([tree.values.ravel() for tree in trees]),
             sources=sources,
-            grades=grades,
+            codes=codes,
+            sets=np.concatenate([tree.sets for tree in trees]),
             points=np.concatenate(list(map(_quadrature, rules))),
         )
         whole = np.zeros(len(trees), dtype=TERM)
         whole["n_splits"], whole["width"] = list(map(len, used)), [len(term.outputs) for term in terms]
         whole["split"], whole["leaf"] = _starts(whole["n_splits"]), _starts(whole["n_splits"] + 1)
         whole["value"] = _starts([tree.values.size for tree in trees])
+        whole["word"] = _starts([len(tree.sets) for tree in trees])
         whole["column"] = [first_column[tree.encoding.digest] for tree in trees]
         whole["point"], whole["n_points"] = _starts(rules)[np.searchsorted(rules, n_points)], n_points
         columns = np.repeat(whole, whole["width"])
@@ -123,16 +125,16 @@ def _quadrature(n_points: int) -> np.ndarray:
 
 
 def _sources(encodings: list[Encoding], used: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    tables, grades, n_grades = [], [np.empty(0, dtype=np.uint8)], 0
+    tables, codes, n_codes = [], [np.empty(0, dtype=np.uint16)], 0
     for encoding in encodings:
         table = np.full(len(encoding.features), -1, dtype=SOURCE)
-        table["line"], table["is_set"] = np.searchsorted(used, encoding.features), encoding.is_set
-        for column, found in encoding.grades.items():
-            table["start"][column], table["last"][column] = n_grades, n_grades + len(found) - 1
-            grades.append(found)
-            n_grades += len(found)
+        table["line"], table["n_words"] = np.searchsorted(used, encoding.features), encoding.n_words
+        for column in [*np.flatnonzero(encoding.is_set).tolist(), *encoding.grades]:
+            codes.append(encoding.codes(column))
+            table["start"][column], table["last"][column] = n_codes, n_codes + len(codes[-1]) - 1
+            n_codes += len(codes[-1])
         tables.append(table)
-    return np.concatenate(tables), np.concatenate(grades)
+    return np.concatenate(tables), np.concatenate(codes)
 
 
 def _in_calls(terms: np.ndarray) -> list[np.ndarray]:

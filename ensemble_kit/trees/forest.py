@@ -47,15 +47,17 @@ class Forest:
         self._nodes = np.empty(n_nodes, dtype=WALK_NODE)
         self._values = np.concatenate([(t.values * w).ravel() for t, w in zip(trees, weights, strict=True)])
         numbers = {digest: number for number, digest in enumerate(encodings)}
-        heads, root, first_value = [], 0, 0
+        self._sets = np.concatenate([tree.sets for tree in trees])
+        heads, root, first_value, first_word = [], 0, 0, 0
         for position, tree in enumerate(trees):
             value_rows = _NO_ROWS if tree.value_rows is None else tree.value_rows
             link(
-                tree.splits, value_rows, first_value, self.width, tree.encoding.is_set, lines.line_of,
-                len(lines.features), self._nodes, root,
+                tree.splits, value_rows, first_value, self.width, tree.encoding.n_words, first_word,
+                lines.line_of, len(lines.features), self._nodes, root,
             )  # fmt: skip
             heads.append((root, numbers[tree.encoding.digest], position % abreast * self.width))
             root, first_value = root + 2 * len(tree.splits) + 1, first_value + tree.values.size
+            first_word += len(tree.sets)
         self._heads = np.array(heads, dtype=WALK_TREE)
 
     @classmethod
@@ -107,7 +109,7 @@ class Forest:
             if statistics is not None:
                 given, places = lines.plan["line"][lines.plan["is_set"] == 0], np.arange(rows.stop - start)
                 tiles[places // TILE, given[:, None], places % TILE] = statistics[:, rows]
-            trees = self._heads, self._nodes, self._values, self.width
+            trees = self._heads, self._nodes, self._sets, self._values, self.width
             walk(*trees, plan, lines.lookups, tiles, has_missing, leaves, out[rows])
             if data.is_sparse:
                 write_entries(*entries, True, tiles)
@@ -126,7 +128,8 @@ class Forest:
 
     @functools.cached_property
     def _sweep(self) -> tuple[Sweep, np.ndarray] | None:
-        plan = plan_sweep([tree.splits for tree in self.trees], self.trees[0].encoding.is_set, self._lines)
+        splits_by_tree = [tree.splits for tree in self.trees]
+        plan = plan_sweep(splits_by_tree, self._sets, self.trees[0].encoding.n_words, self._lines)
         if plan is None:
             return None
         is_leaf = self._nodes["left"] == np.arange(len(self._nodes))
@@ -141,6 +144,7 @@ class Forest:
             (len(lines.features), size + 8)
         )  # Padded, so that lines fall into different cache sets.
         codes, rungs = aligned_zeros((lines.n_lines + 1, SWEEP_ROWS), np.uint8), np.empty(256 + 16)
+        long_codes = np.empty((lines.n_lines, SWEEP_ROWS), dtype=np.uint16)
         sums = np.empty((out.shape[1], SWEEP_ROWS))
         for start in range(span.start, span.stop, size):
             check_cancelled()
@@ -155,6 +159,7 @@ class Forest:
                 block,
                 rungs,
                 codes,
+                long_codes,
                 sums,
                 out[rows],
             )

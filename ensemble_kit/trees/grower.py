@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ensemble_kit.data.binning import SPARSE
+from ensemble_kit.data.binning import POOLED, SPARSE
 from ensemble_kit.machine.compiling import call_compiled, compiled_for
 from ensemble_kit.machine.memory import aligned_zeros
 from ensemble_kit.machine.team import IS_IDLE, SESSION, new_board
@@ -17,6 +17,7 @@ from ensemble_kit.trees.direct_search import grow_directly
 from ensemble_kit.trees.histogram import BLOCK_CODES, BLOCK_ROWS, BLOCK_STRIPS
 from ensemble_kit.trees.layout import Layout
 from ensemble_kit.trees.leaves import list_rows, pick_rows
+from ensemble_kit.trees.level_search import level_buffers
 from ensemble_kit.trees.packing import N_BUCKETS, Packed
 from ensemble_kit.trees.panel import WIDTH
 from ensemble_kit.trees.panel_cuts import BLOCK
@@ -25,6 +26,7 @@ from ensemble_kit.trees.records import CHOICE, NODE, PROGRESS, SPLIT, Growth, Ro
 from ensemble_kit.trees.team_search import MAGNITUDES, ROOT_TOTAL, grow_together, have_moved
 from ensemble_kit.trees.team_tasks import Team
 
+MAX_TEAM_LEAVES = 1 << 14
 _NO_CODES = np.empty((0, 0), dtype=np.uint16)
 
 
@@ -47,6 +49,11 @@ class Grower:
             int(rules["max_leaves"][0]),
         )
         n_lanes = (n_outputs + 2) // 2 * 2
+        #: The most codes of any pooled column.
+        self.n_codes = (
+            int(table.columns["n_bins"][table.columns["storage"] == POOLED].max(initial=1)) // 2 + 1
+        )
+        n_words = -(-self.n_codes // 32)
         self.growth = Growth(
             rules=self.rules,
             progress=aligned_zeros((1,), PROGRESS),
@@ -57,6 +64,7 @@ class Grower:
             groups=aligned_zeros((n_slots, table.interactions[:, 0].max(initial=-1) + 1), bool),
             choices=aligned_zeros((n_slots + n_spare,), CHOICE),
             lefts=aligned_zeros((n_slots + n_spare, n_lanes), np.int64),
+            choice_sets=np.empty((n_slots + n_spare, n_words), dtype=np.uint32),
             heap=aligned_zeros((n_slots,), np.int64),
             free=aligned_zeros((n_slots,), np.int64),
             features=np.empty(n_features, dtype=np.int64),
@@ -64,6 +72,7 @@ class Grower:
             order=np.empty(n_rows, dtype=np.uint32),
             spare_order=np.empty(n_rows, dtype=np.uint32),
             splits=np.empty(max_leaves, dtype=SPLIT),
+            sets=np.empty(n_words * min(max_leaves, MAX_TEAM_LEAVES), dtype=np.uint32),
             leaves=np.empty(2 * max_leaves, dtype=np.intp),
             leaf_spans=np.empty((max_leaves, n_parts, 2), dtype=np.uint32),
             leaf_values=np.empty((max_leaves, n_outputs)),
@@ -76,21 +85,21 @@ class Grower:
 
     def grow(self, rows: Rows, features: np.ndarray, seed: int, max_features: int, max_step: float) -> None:
         self.growth.features[: len(features)] = features
-        self.growth.progress[0] = (0, 0, 0, 0, len(features), seed, 0, 0, 0, 1.0, 1.0)
+        self.growth.progress[0] = (0, 0, 0, 0, len(features), seed, 0, 0, 0, 0, 1.0, 1.0)
         self.rules["max_features"], self.rules["max_step"] = max_features, max_step
         self._grow(rows)
 
     def _grow(self, rows: Rows) -> None:
         raise NotImplementedError
 
-    def result(self) -> tuple[np.ndarray, np.ndarray, float]:
-        """The splits, the order that sorts the leaves by node, and the unit of the gains."""
-        n_splits, n_leaves, *_, target_unit, weight_unit = self.growth.progress.item()
+    def result(self) -> tuple[np.ndarray, np.ndarray, np.ndarray, float]:
+        """The splits, their sets, the order that sorts the leaves by node, and the unit of the gains."""
+        n_splits, n_leaves, *_, n_words, target_unit, weight_unit = self.growth.progress.item()
         gain_unit = 2.0**60 / target_unit * weight_unit / target_unit
         splits = np.frombuffer(
             bytearray(self._split_bytes[:n_splits]), SPLIT
         )  # NumPy would go field by field.
-        return splits, self.growth.leaves[:n_leaves], gain_unit
+        return splits, self.growth.sets[:n_words].copy(), self.growth.leaves[:n_leaves], gain_unit
 
     def drawn_rows(self, leaves: np.ndarray) -> list[np.ndarray]:
         rows, edges = (
@@ -130,6 +139,8 @@ class DirectGrower(Grower):
             lasts=np.zeros(WIDTH, dtype=np.int64),
             filled=aligned_zeros((2, N_BUCKETS, n_lanes), np.int64),
             listed=np.zeros((WIDTH + 1, N_BUCKETS + 1), dtype=np.int64),
+            level_sums=np.zeros((2 * self.n_codes, n_lanes), dtype=np.int64),
+            levels=level_buffers(self.n_codes, n_lanes),
             is_inside=np.zeros(n_sparse, dtype=np.uint8),
             places=np.empty(n_sparse, dtype=np.uint32),
             entries=np.empty(n_sparse + 1, dtype=np.uint32),
@@ -137,10 +148,12 @@ class DirectGrower(Grower):
         )
 
     def _grow(self, rows: Rows) -> None:
-        arguments, resume = (self.table, self.packed, rows, self.growth, self.direct), False
-        grow = compiled_for(self.direct.one_output, grow_directly, *arguments, resume)
-        while not grow(*arguments, resume):
-            resume = True
+        shared, resume = (self.table, self.packed, rows), False
+        grow = compiled_for(self.direct.one_output, grow_directly, *shared, self.growth, self.direct, resume)
+        while not grow(*shared, self.growth, self.direct, resume):
+            resume, sets = True, self.growth.sets
+            if 2 * self.growth.progress["n_words"][0] > len(sets):
+                self.growth = self.growth._replace(sets=np.tile(sets, 2))
             check_cancelled()
 
 
@@ -170,6 +183,7 @@ class TeamGrower(Grower):
             scattered=np.empty(n_rows, dtype=np.uint8),
             set_cells=np.empty((n_groups, 2, 64, 2), dtype=np.int64),
             set_codes=np.empty((n_groups, 2, 64), dtype=np.int64),
+            levels=level_buffers(self.n_codes, 2, n_groups),
             block_cells=aligned_zeros((n_shards, BLOCK_ROWS, 2), np.int64),
             block_codes=aligned_zeros((n_shards, BLOCK_STRIPS, BLOCK_CODES), np.uint8),
             exchange=0,

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from numpy import uint64 as unsigned
 
+from ensemble_kit.data.binning import POOLED
 from ensemble_kit.machine.compiling import inline, inner
 from ensemble_kit.machine.instructions import opaque
 from ensemble_kit.trees.cells import change_units, unit_for
@@ -62,7 +63,7 @@ def next_feature(growth: Any) -> int:
 def plant(growth: Any, weight: float, target: float) -> None:
     """Put the root in slot 0, given the magnitudes of its rows."""
     rules, progress, root = growth.rules[0], growth.progress[0], growth.nodes[0]
-    root.id = root.depth = progress.n_splits = progress.n_leaves = progress.n_open = 0
+    root.id = root.depth = progress.n_splits = progress.n_leaves = progress.n_open = progress.n_words = 0
     root.weight_unit = root.target_unit = 1.0
     root.seed = scramble(progress.seed) >> 1
     root.l1, root.l2, root.min_gain = rules.l1, rules.l2, rules.min_gain
@@ -179,6 +180,17 @@ def list_leaves(growth: Any) -> None:
 
 
 @inline
+def n_words_of(column: Any) -> int:
+    """The length of a pooled column's sets."""
+    return column.n_bins // 64 + 1
+
+
+@inline
+def has_room_for_a_set(growth: Any) -> bool:
+    return growth.progress[0].n_words + growth.choice_sets.shape[1] <= len(growth.sets)
+
+
+@inline
 def add_split(table: Any, growth: Any, slot: int) -> int:
     """Record a node's choice and make its children. The larger takes its slot; the smaller's is returned.
 
@@ -190,6 +202,14 @@ def add_split(table: Any, growth: Any, slot: int) -> int:
     split.node, split.column = growth.nodes[slot].id, choice.column
     split.threshold, split.missing_right = choice.threshold, choice.missing_right != 0
     split.gain = _root_gain(progress, growth.nodes[slot], choice.gain)
+    column = table.columns[choice.column]
+    if column.storage == POOLED:
+        for word in growth.choice_sets[slot, : n_words_of(column)]:
+            growth.sets[progress.n_words] = word
+            progress.n_words += 1
+    elif column.is_set:
+        growth.sets[progress.n_words] = choice.cut & ~1 | split.missing_right
+        progress.n_words += 1
     progress.n_splits, progress.n_free = progress.n_splits + 1, progress.n_free - 1
 
     small, totals = growth.free[progress.n_free], growth.totals

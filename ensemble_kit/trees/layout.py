@@ -7,8 +7,8 @@ import attrs
 import numpy as np
 from numpy import uint64 as unsigned
 
-from ensemble_kit.data.binning import DENSE, SPARSE
-from ensemble_kit.machine.compiling import kernel
+from ensemble_kit.data.binning import DENSE, POOLED, SPARSE
+from ensemble_kit.machine.compiling import inner, kernel
 from ensemble_kit.parallel import blocks, each
 from ensemble_kit.trees.histogram import BLOCK_STRIPS, STRIP
 from ensemble_kit.trees.records import Table
@@ -31,7 +31,8 @@ class Layout(NamedTuple):
     - As a byte in each row.
     - In a *bundle*: columns whose codes occur in so few combinations that one byte names each. The
       combinations are counted, and their sums then spread over the columns' bins.
-    - In a *list*, if it is nearly always in one bin: only its other rows are stored.
+    - In a *list*, if it is nearly always in one bin: only its other rows are stored. A pooled column,
+      whose bins a byte cannot number, is always in a list.
     """
 
     places: Any  #: PLACE, and one more that starts where the histogram ends
@@ -57,6 +58,7 @@ def lay_out(table: Table, statistics: np.ndarray, n_threads: int, may_bundle: bo
     """Without bundles, the cells depend only on the columns' records, and so agree between machines."""
     n_rows, columns = table.codes.shape[1], table.columns
     varies, is_sparse = columns["rank"] > 0, columns["storage"] == SPARSE
+    needs_list = is_sparse | (columns["storage"] == POOLED)
     singles = [
         _Byte(
             [position],
@@ -64,13 +66,13 @@ def lay_out(table: Table, statistics: np.ndarray, n_threads: int, may_bundle: bo
                 columns["start"][position]
             ],
         )
-        for position in np.flatnonzero(varies & ~is_sparse).tolist()
+        for position in np.flatnonzero(varies & ~needs_list).tolist()
     ]
     found = _bundle(singles, columns, min(n_rows // _ROWS_PER_COMBINATION, 256) * may_bundle)
     rare = {b.columns[0] for b in found if b.combinations is None and columns["is_listed"][b.columns[0]]}
     rare = rare if len(rare) >= _LEAST_LISTED or is_sparse.any() else set()
     found = [byte for byte in found if byte.columns[0] not in rare]
-    listed = np.array(sorted(rare.union(np.flatnonzero(varies & is_sparse).tolist())), dtype=np.int64)
+    listed = np.array(sorted(rare.union(np.flatnonzero(varies & needs_list).tolist())), dtype=np.int64)
 
     first_place = np.cumsum([0, *(len(byte.columns) for byte in found)])
     places = np.zeros(first_place[-1] + len(listed) + 1, dtype=PLACE)
@@ -183,20 +185,30 @@ def _transpose(by_column: Any, by_row: Any, first_column: int) -> None:
                 some_rows[row, unsigned(first_column + position)] = codes[row]
 
 
+@inner
+def _list_codes(table: Any, place: Any, codes: Any, is_placing: int, starts: Any, list_cells: Any) -> None:
+    column = table.columns[place.column]
+    for i in range(len(codes)):
+        if codes[i] != column.usual_code:
+            row = np.int64(table.entry_rows[column.start + i]) if column.storage == SPARSE else i
+            starts[row] += 1 - 2 * is_placing
+            if is_placing:
+                list_cells[starts[row]] = place.first_bin + codes[i]
+
+
 @kernel
 def _fill_list(table: Any, places: Any, starts: Any, first_entry: int, list_cells: Any) -> None:
     """A counting sort by row: one pass counts each row's entries, and one places them from its end."""
     for is_placing in range(2):
         for place in places[::-1]:
             column = table.columns[place.column]
-            is_dense = column.storage == DENSE
-            codes = table.codes[column.start] if is_dense else table.entry_codes[column.start : column.stop]
-            for i in range(len(codes)):
-                if codes[i] != column.usual_code:
-                    row = i if is_dense else np.int64(table.entry_rows[column.start + i])
-                    starts[row] += 1 - 2 * is_placing
-                    if is_placing:
-                        list_cells[starts[row]] = place.first_bin + codes[i]
+            if column.storage == POOLED:
+                _list_codes(table, place, table.halves[column.start], is_placing, starts, list_cells)
+            elif column.storage == DENSE:
+                _list_codes(table, place, table.codes[column.start], is_placing, starts, list_cells)
+            else:
+                codes = table.entry_codes[column.start : column.stop]
+                _list_codes(table, place, codes, is_placing, starts, list_cells)
         if not is_placing:
             starts[0] += first_entry
             for row in range(1, len(starts)):

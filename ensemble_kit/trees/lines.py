@@ -17,7 +17,8 @@ _READ_ROWS = 2048
 _SIGN = -(2**63)
 
 #: A line that is looked up from the line of its feature's categories, in `lookups[:, start:stop]`.
-LOOKUP = np.dtype([("line", "i8"), ("source", "i8"), ("start", "i8"), ("stop", "i8"), ("is_set", "i8")])
+#: It `varies` if those codes differ between the encodings.
+LOOKUP = np.dtype([(name, "i8") for name in ("line", "source", "start", "stop", "is_set", "varies")])
 
 
 class Lines:
@@ -34,15 +35,14 @@ class Lines:
         self.line_of[numeric] = np.arange(len(numeric))
         self.line_of[looked_up] = np.arange(len(self.features), self.n_lines)
 
-        set_codes = np.roll(np.arange(32, dtype=np.uint8), -1)  # As in training, missing is code 0.
-        tables = [
-            [e.grades[c] + 1 if c in e.grades else set_codes for c in looked_up.tolist()] for e in encodings
-        ]
-        self.lookups = np.array([np.concatenate([set_codes[:0], *row]) for row in tables])
+        tables = [[encoding.codes(column) for column in looked_up.tolist()] for encoding in encodings]
+        self.lookups = np.array([np.concatenate([np.empty(0, dtype=np.uint16), *row]) for row in tables])
         self.plan = np.zeros(len(looked_up), dtype=LOOKUP)
         self.plan["line"], self.plan["source"] = self.line_of[looked_up], len(numeric) + sources
         self.plan["stop"] = np.cumsum([len(table) for table in tables[0]])
         self.plan["start"][1:], self.plan["is_set"] = self.plan["stop"][:-1], first.is_set[looked_up]
+        differs = (self.lookups != self.lookups[0]).any(axis=0)
+        self.plan["varies"] = np.logical_or.reduceat(differs, self.plan["start"])
 
     def new_tiles(self, n_rows: int) -> np.ndarray:
         """Room for keys: a cache line for each line of each `TILE` rows."""

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import uint64 as unsigned
 
-from ensemble_kit.data.binning import DENSE, SPARSE, STATISTIC
+from ensemble_kit.data.binning import DENSE, POOLED, SPARSE, STATISTIC
 from ensemble_kit.machine.compiling import kernel
 from ensemble_kit.machine.memory import aligned_zeros
 from ensemble_kit.parallel import blocks, each
@@ -39,6 +39,7 @@ def pack(table: Table) -> Packed:
         word, used = (word, used) if used + max(n_bits, 1) <= 32 else (word + 1, 0)
         starts[position], kinds[position], used = word, used | (2**n_bits - 1) << 16, used + n_bits
     kinds |= IS_SET * columns["is_set"] | HAS_MANY_BINS * (columns["n_bins"] >= N_BUCKETS)
+    kinds[columns["storage"] == POOLED] = 0  # To a panel it is all missing: `level_search` tries it.
     kinds |= IS_STATISTIC * (columns["storage"] == STATISTIC) | IS_SPARSE * (columns["storage"] == SPARSE)
     # A short row is padded, so that it does not straddle two cache lines.
     n_words = 1 << word.bit_length() if word < 16 else word + 1

@@ -5,10 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import uint64 as unsigned
 
+from ensemble_kit.data.binning import POOLED
 from ensemble_kit.machine.compiling import inline, inner
 from ensemble_kit.machine.instructions import lowest_bit, opaque
 from ensemble_kit.machine.vectors import bits_of, lane_of, load, pick, repeat, store
-from ensemble_kit.trees.growth import next_feature, start_drawing
+from ensemble_kit.trees.growth import n_words_of, next_feature, start_drawing
+from ensemble_kit.trees.level_search import best_set, clear_levels, count_levels, is_large_enough
 from ensemble_kit.trees.node_cells import load_cells, load_entry_cells, perfect_gain
 from ensemble_kit.trees.packing import IS_SPARSE, IS_STATISTIC
 from ensemble_kit.trees.panel import (
@@ -25,6 +27,7 @@ from ensemble_kit.trees.split import reset_choice
 
 # A feature that is constant in a node is drawn again, until the draws are this many times `max_features`.
 _MOST_DRAWS = 4
+_NO_PANEL = 2 * WIDTH
 
 
 class Direct(NamedTuple):
@@ -43,6 +46,8 @@ class Direct(NamedTuple):
     lasts: Any  #: (WIDTH,) what `scan` found
     filled: Any  #: (2, N_BUCKETS, n_lanes) one lane's buckets that hold rows, and scratch space
     listed: Any  #: (WIDTH + 1, N_BUCKETS) their numbers for each lane, and scratch space
+    level_sums: Any  #: (n_bins + 1, n_lanes) for a pooled column; all 0 between uses
+    levels: Any  #: LevelBuffers
     # These are empty unless some column is sparse.
     is_inside: Any  #: (n,) whether each row is in the node
     places: Any  #: (n,) and where
@@ -67,7 +72,10 @@ class _Panel(NamedTuple):
 
 @inline
 def search(table: Any, packed: Any, rows: Any, growth: Any, direct: Any, slot: int, order: Any) -> int:
-    """Make a node's choice. Returns `WIDTH * panel + lane` for where its codes are, or -1 if it has none."""
+    """Make a node's choice. Returns `WIDTH * panel + lane` for where its codes are, or -1 if it has none.
+
+    The codes of a pooled column are in no panel.
+    """
     rules, progress, node = growth.rules[0], growth.progress[0], growth.nodes[slot]
     choice, status, queue = growth.choices[slot], growth.status[slot], direct.queue
     n_pairs, times = load_cells(rows, growth, direct, slot, order)
@@ -93,15 +101,16 @@ def search(table: Any, packed: Any, rows: Any, growth: Any, direct: Any, slot: i
         panel = _fill(table, packed, rows, direct, order, total, head, n_queued, side)
         n_lanes, is_over = panel.n_lanes, False
         for lane in range(panel.n_lanes):  # As if the features were drawn, and found constant, one by one.
-            drawn = table.columns[unsigned(queue[0, unsigned(head + lane)])].feature
-            feature = unsigned(drawn)
+            column = table.columns[unsigned(queue[0, unsigned(head + lane)])]
+            drawn, feature = column.feature, unsigned(column.feature)
             if drawn != previous:
                 n_tried = queue[1, unsigned(head + lane)] + (_MOST_DRAWS - 1) * n_varying
                 if n_tried >= _MOST_DRAWS * rules.max_features and n_varying > n_failed:
                     n_lanes, is_over = lane, True
                     break
                 status[feature], previous = CONSTANT, drawn
-            is_new = opaque((panel.varying >> lane) & (status[feature] == CONSTANT))
+            may_vary = (panel.varying >> lane) | ((column.storage == POOLED) & (column.rank > 0))
+            is_new = opaque(may_vary & (status[feature] == CONSTANT))
             status[feature] -= is_new * (CONSTANT - USABLE)
             n_varying += is_new
         head += n_lanes
@@ -115,8 +124,35 @@ def search(table: Any, packed: Any, rows: Any, growth: Any, direct: Any, slot: i
         if is_over and found < 0:
             n_failed, is_over = n_varying, False
         is_over |= best >= ceiling
+    for position in queue[0, : head if len(table.halves) else 0]:
+        is_pooled = table.columns[unsigned(position)].storage == POOLED
+        if is_pooled and _try_pooled(table, growth, direct, slot, order, position, 1 / times):
+            found = _NO_PANEL
     choice.gain *= times
     return found
+
+
+@inner
+def _try_pooled(
+    table: Any, growth: Any, direct: Any, slot: int, order: Any, position: int, scale: float
+) -> bool:
+    """Make a pooled column's best set the node's choice, if it beats that."""
+    rules, column, choice = growth.rules[0], table.columns[position], growth.choices[slot]
+    if column.rank == 0 or not is_large_enough(rules, len(order), column):
+        return False
+    sums, buffers, words = direct.level_sums, direct.levels, growth.choice_sets[slot, : n_words_of(column)]
+    total, node = buffers.cells[0], growth.nodes[slot]
+    codes = buffers.codes[
+        : count_levels(table.halves[column.start], order, growth.cells, sums, buffers.codes, total)
+    ]
+    is_better = best_set(rules, node, total, sums, codes, buffers, scale, choice, words)
+    clear_levels(sums, codes)
+    if is_better:
+        choice.column, choice.threshold = position, 0.0
+        for lane in range(sums.shape[1]):
+            is_dropped = rules.skips_classes and growth.totals[slot, lane] == 0  # See `load_cells`.
+            growth.lefts[slot, lane] = 0 if is_dropped else buffers.cells[1, lane]
+    return is_better
 
 
 @inline

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy import uint64 as unsigned
 
-from ensemble_kit.machine.compiling import inline
+from ensemble_kit.machine.compiling import inline, inner
 from ensemble_kit.machine.instructions import bit_count, opaque
 from ensemble_kit.machine.vectors import bits_of, convert, load, pick, rearrange, store
 
@@ -48,4 +48,24 @@ def partition(codes: Any, step: int, is_set: int, choice: Any, order: Any, spare
         store(order, n_left + i, load(spare, i, 8))
     for i in range(n_right & ~7, n_right):
         order[unsigned(n_left + i)] = opaque(spare[unsigned(i)])
+    return n_left
+
+
+@inline
+def is_in_set(sets: Any, start: int, code: int) -> int:
+    """1 if a code goes right by the set whose words begin at `start`, and else 0."""
+    return np.int64(sets[unsigned(start + (code >> 5))]) >> (code & 31) & 1  # type: ignore[return-value]
+
+
+@inner
+def partition_pooled(halves: Any, words: Any, order: Any, spare: Any) -> int:
+    """`partition` for a pooled column."""
+    n_right = 0
+    for i in range(len(order)):
+        row = order[i]
+        order[unsigned(i - n_right)] = spare[unsigned(n_right)] = row
+        n_right += opaque(is_in_set(words, 0, np.int64(halves[row]) >> 1))
+    n_left = len(order) - n_right
+    for i in range(n_right):
+        order[unsigned(n_left + i)] = spare[i]
     return n_left

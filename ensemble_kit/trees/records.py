@@ -28,7 +28,7 @@ RULES = _record(
 
 #: What changes as the tree grows. `target_unit` and `weight_unit` are the root's.
 PROGRESS = _record(
-    "n_splits n_leaves n_open n_free n_features seed prime place stride", "target_unit weight_unit"
+    "n_splits n_leaves n_open n_free n_features seed prime place stride n_words", "target_unit weight_unit"
 )
 
 #: A node that may yet be split. Its floats are in cell units: the user's, times `weight_unit` for weights
@@ -36,6 +36,7 @@ PROGRESS = _record(
 NODE = _record("id depth priority seed", "weight_unit target_unit l1 l2 min_weight min_gain lower upper")
 
 #: The best split found so far. Codes above `cut` go right or, in a set column, those whose bit is in `cut`.
+#: A pooled column's set is too long for that, and is in `Growth.choice_sets`.
 #: `key` ranks gains, treating near-equal ones as equal, and `tie` ranks equal keys.
 CHOICE = _record("column cut missing_right key tie", "gain threshold")
 
@@ -57,6 +58,7 @@ class Table(NamedTuple):
     codes: Any
     entry_rows: Any
     entry_codes: Any
+    halves: Any
     monotone: Any  #: (n_columns,) -1, 0 or 1
     interactions: Any  #: (n, 2) pairs of group and feature; a path may use the features of one group only
 
@@ -66,7 +68,8 @@ class Table(NamedTuple):
         arrays = binned.lowest, binned.highest, binned.codes, binned.entry_rows, binned.entry_codes
         monotone = np.zeros(n_features, dtype=np.int64) if monotone is None else monotone
         interactions = np.empty((0, 2), dtype=np.int64) if interactions is None else interactions
-        return cls(binned.columns, first_column, *arrays, monotone[binned.columns["feature"]], interactions)
+        directions = monotone[binned.columns["feature"]]
+        return cls(binned.columns, first_column, *arrays, binned.halves, directions, interactions)
 
 
 class Rows(NamedTuple):
@@ -92,6 +95,7 @@ class Growth(NamedTuple):
     groups: Any  #: (n_slots, n_groups) which interaction groups the path still fits in
     choices: Any  #: (n_slots + spare,) CHOICE
     lefts: Any  #: (n_slots + spare, n_lanes) the sums left of each choice
+    choice_sets: Any  #: (n_slots + spare, n_words) the set of each choice on a pooled column
     heap: Any  #: the open slots
     free: Any  #: the unused slots
     features: Any  #: the features that this tree may use
@@ -99,6 +103,7 @@ class Growth(NamedTuple):
     order: Any  #: (n,) row numbers, grouped by node
     spare_order: Any
     splits: Any  #: SPLIT
+    sets: Any  #: see `Tree`; `progress.n_words` are in use
     leaves: (
         Any  #: (n_nodes,) each node's leaf number, or -1; in the end, just those numbers, by ascending node
     )

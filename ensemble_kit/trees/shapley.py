@@ -17,18 +17,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ensemble_kit.machine.compiling import inline, kernel
+from ensemble_kit.trees.partition import is_in_set
 
 #: One column of one tree's values, times `weight`. The other fields say where its arrays start.
 TERM = np.dtype(
-    [(name, "i8") for name in ("split", "n_splits", "leaf", "value", "width", "column", "point", "n_points")]
-    + [("weight", "f8")]
+    [(name, "i8") for name in ("split", "n_splits", "word", "leaf", "value", "width", "column", "point")]
+    + [("n_points", "i8"), ("weight", "f8")]
 )
 
-#: How a tree's column is read from a line of the block. A statistic's grades are `grades[start : last + 1]`.
-SOURCE = np.dtype([(name, "i8") for name in ("line", "is_set", "start", "last")])
+#: How a tree's column is read from a line of the block. Its categories' codes are `codes[start : last + 1]`.
+SOURCE = np.dtype([(name, "i8") for name in ("line", "n_words", "start", "last")])
 
-#: `split` is -1 in a leaf. A node `matters` if any leaf below it is not 0.
-NODE = np.dtype([("split", "i8"), ("matters", "i8"), ("weight", "f8"), ("value", "f8")])
+#: `split` is -1 in a leaf. A node `matters` if any leaf below it is not 0. A set starts at `word`.
+NODE = np.dtype([("split", "i8"), ("word", "i8"), ("matters", "i8"), ("weight", "f8"), ("value", "f8")])
 
 #: A step of the current path. `earlier` is the depth of the last step on the same feature, or 0, and
 #: `share` is that feature's q so far.
@@ -45,7 +46,8 @@ class Trees(NamedTuple):
     value_rows: Any
     values: Any
     sources: Any
-    grades: Any
+    codes: Any
+    sets: Any
     points: Any  #: (n, 2) the position and the weight of each point of each quadrature rule
 
 
@@ -76,8 +78,10 @@ def _link(term: Any, trees: Any, nodes: Any) -> None:
     splits = trees.splits[term.split : term.split + term.n_splits]
     for node in range(2 * len(splits) + 1):
         nodes[node].split = -1
+    word = term.word
     for number in range(len(splits)):
-        nodes[splits[number].node].split = number
+        nodes[splits[number].node].split, nodes[splits[number].node].word = number, word
+        word += trees.sources[term.column + splits[number].column].n_words
     leaf = term.leaf
     for node in nodes[: 2 * len(splits) + 1]:
         if node.split < 0:
@@ -90,17 +94,14 @@ def _link(term: Any, trees: Any, nodes: Any) -> None:
 
 
 @inline
-def _route(split: Any, source: Any, grades: Any, values: Any, n_rows: int, goes_right: Any) -> None:
+def _route(trees: Any, split: Any, word: int, source: Any, values: Any, n_rows: int, goes_right: Any) -> None:
     threshold, missing_right = split.threshold, split.missing_right
-    if source.is_set:
-        bits = int(threshold) & ~1 | missing_right
-        for row in range(n_rows):
-            goes_right[row] = bits >> (int(values[row]) + 1 if 0 <= values[row] < 31 else 0) & 1
-    elif source.start >= 0:
+    if source.start >= 0:
         missing = source.last - source.start
         for row in range(n_rows):
             position = int(values[row]) if 0 <= values[row] < missing else missing
-            goes_right[row] = grades[source.start + position] > threshold
+            code = np.int64(trees.codes[source.start + position])
+            goes_right[row] = is_in_set(trees.sets, word, code) if source.n_words else code - 1 > threshold
     elif missing_right:
         for row in range(n_rows):
             goes_right[row] = 0.0 if values[row] <= threshold else 1.0
@@ -180,7 +181,8 @@ def add_shapley_values(terms: Any, trees: Any, block: Any, n_rows: int, scratch:
             source, child = trees.sources[term.column + split.column], 2 * number + 1 + side
             step.side += 1
             if side == 0:
-                _route(split, source, trees.grades, block[source.line], n_rows, scratch.goes_right[depth])
+                word, values = nodes[step.node].word, block[source.line]
+                _route(trees, split, word, source, values, n_rows, scratch.goes_right[depth])
             if nodes[child].matters:
                 depth += 1
                 below = path[depth]

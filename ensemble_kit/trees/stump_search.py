@@ -11,6 +11,7 @@ from numpy import uint64 as unsigned
 
 from ensemble_kit.machine.compiling import inline, inner, kernel
 from ensemble_kit.machine.instructions import assume, opaque
+from ensemble_kit.trees.level_search import level_buffers, rank_levels
 from ensemble_kit.trees.sorted_bins import CUT
 
 N_CODES = 33  # Of a set column: missing, 31 categories, and the pool of rare ones.
@@ -216,6 +217,34 @@ def score_columns(search: Any, weights: Any, columns: Any, bar: float, floor: fl
             merits[i] = _scan(search, weights, position, bar, floor)
         else:
             merits[i] = _scan(search, weights, position, bar, floor)
+
+
+def best_pooled_set(histogram: np.ndarray, use_gini: bool) -> tuple[float, np.ndarray, np.ndarray] | None:
+    """For a pooled column's bins (k, n_bins + 1): the discounted gain in merit of its best set, which codes
+    go right, and the weight of each class on the left. None if its levels show no signal."""
+    sums = np.empty((histogram.shape[1], 1 + len(histogram)), dtype=np.int64)
+    sums[:, 0], sums[:, 1:] = histogram.sum(axis=0), histogram.T
+    buffers, rank_of = level_buffers(len(sums) // 2, sums.shape[1]), np.zeros(len(sums) // 2, dtype=np.int64)
+    total = sums.sum(axis=0)
+    if not (reliability := rank_levels(total, sums, buffers, rank_of)):
+        return None
+    ranked, classes = buffers.ranked[:, 1:], total[1:]
+    with_missing = ranked.cumsum(axis=0)
+    lefts = np.concatenate([with_missing - ranked[0], with_missing])
+    merits = np.empty(len(lefts))
+    _score_cuts(use_gini, classes, lefts, merits)
+    best = int(np.argmax(merits >= merits.max() * (1 - 1e-12)))
+    missing_left, last_left = divmod(best, len(ranked))
+    missing_right = not missing_left if ranked[0].any() else 2 * lefts[best].sum() < classes.sum()
+    in_set = np.where(rank_of == 0, missing_right, rank_of > last_left)
+    # Squared, as a stump's whole vote, and not a small step, rests on the set.
+    return (merits[best] - merits[0]) * reliability**2, in_set, lefts[best]
+
+
+@kernel
+def _score_cuts(use_gini: bool, classes: Any, lefts: Any, merits: Any) -> None:
+    for i in range(len(lefts)):
+        merits[i] = _merit(use_gini, classes, lefts[i])
 
 
 @kernel

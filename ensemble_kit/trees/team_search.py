@@ -8,7 +8,7 @@ so that every row ends in a leaf.
 
 from typing import Any
 
-from ensemble_kit.data.binning import SPARSE
+from ensemble_kit.data.binning import POOLED, SPARSE
 from ensemble_kit.machine.compiling import inline, inner, kernel
 from ensemble_kit.machine.instructions import call_back, prefetch
 from ensemble_kit.machine.team import (
@@ -104,7 +104,7 @@ def grow_together(
                 prefetch(growth.lefts, 2 * spare)
         for child, child_slot in ((1, slot), (0, small)):
             if child_slot >= 0:
-                if is_wanted and _choose(rows, growth, len(layout.groups), child, child_slot):
+                if is_wanted and _choose(table, rows, growth, len(layout.groups), child, child_slot):
                     push(growth, child_slot)
                     child_slot = pop_hopeless(growth)  # Its histogram's memory can serve another.
                 if child_slot >= 0:
@@ -165,7 +165,7 @@ def _draw_features(growth: Any, slot: int, wanted: Any) -> bool:
 
 
 @inline
-def _choose(rows: Any, growth: Any, n_groups: int, child: int, slot: int) -> bool:
+def _choose(table: Any, rows: Any, growth: Any, n_groups: int, child: int, slot: int) -> bool:
     """Give a node the best of the groups' choices, and say whether there is one."""
     best = -1
     for group in range(n_groups):
@@ -179,6 +179,8 @@ def _choose(rows: Any, growth: Any, n_groups: int, child: int, slot: int) -> boo
     if best >= 0:
         growth.choices[slot] = growth.choices[best]
         copy_cell(growth.lefts[best], growth.lefts[slot])
+        if table.columns[growth.choices[best].column].storage == POOLED:
+            copy_cell(growth.choice_sets[best], growth.choice_sets[slot])
     return best >= 0
 
 

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ensemble_kit.data.binning import DENSE, SPARSE, threshold_between
+from ensemble_kit.data.binning import DENSE, POOLED, SPARSE, threshold_between
 from ensemble_kit.machine.compiling import inline, inner, view
 from ensemble_kit.machine.instructions import assume, call_back, flatten, prefetch
 from ensemble_kit.machine.team import (
@@ -16,12 +16,14 @@ from ensemble_kit.machine.team import (
 )
 from ensemble_kit.trees.cells import fill_cells, magnitudes
 from ensemble_kit.trees.growth import (
+    n_words_of,
     scramble,
     share_span,
 )
 from ensemble_kit.trees.histogram import count_bytes, count_list, spread_bundles
 from ensemble_kit.trees.leaves import fill_outputs
-from ensemble_kit.trees.partition import partition
+from ensemble_kit.trees.level_search import LevelBuffers, best_set, is_large_enough, list_codes
+from ensemble_kit.trees.partition import partition, partition_pooled
 from ensemble_kit.trees.split import best_cut, copy_cell, reset_choice, set_of, sort_categories
 
 # A job is a set of steps. The first five are done for each shard, the last two for each group.
@@ -41,6 +43,7 @@ class Team(NamedTuple):
     scattered: Any  #: (n,) a sparse column's codes, by row
     set_cells: Any  #: (n_groups, 2, 64, 2) where each group sorts categories
     set_codes: Any  #: (n_groups, 2, 64)
+    levels: Any  #: LevelBuffers, with a copy for each group
     block_cells: Any  #: (n_shards, BLOCK_ROWS, 2) for each thread's `count_bytes`
     block_codes: Any  #: (n_shards, BLOCK_STRIPS, BLOCK_CODES)
     exchange: int  #: the address of a function that adds up sums over machines and returns 0; or 0
@@ -95,11 +98,15 @@ def _work_on_shard(
     if steps & DIVIDE:
         choice = growth.choices[slot]
         column, codes = table.columns[choice.column], team.scattered
-        if column.storage != SPARSE:
+        if column.storage != SPARSE and column.storage != POOLED:
             codes = (table.codes if column.storage == DENSE else rows.statistics)[column.start]
         for part in (2 * shard, 2 * shard + 1):
             spare = growth.spare_order[growth.spans[slot, part, 0] :]
-            n_left = partition(codes, 0, column.is_set, choice, rows_of(growth, slot, part), spare)
+            order = rows_of(growth, slot, part)
+            if column.storage == POOLED:
+                n_left = partition_pooled(table.halves[column.start], growth.choice_sets[slot], order, spare)
+            else:
+                n_left = partition(codes, 0, column.is_set, choice, order, spare)
             share_span(growth, slot, small, part, n_left)
     if steps & COUNT:
         histogram, order = team.shard_histograms[shard], rows_of(growth, small, 2 * shard)
@@ -235,6 +242,12 @@ def _try_column(
     # Ties go by a seeded rank, so the result is the same however the columns are grouped.
     tie = scramble(node.seed + column.rank)
     choice.key -= choice.column >= 0 and tie > choice.tie
+    if column.storage == POOLED:
+        if _try_pooled(growth, team, group, slot, spare, column, cells):
+            choice.column, choice.tie, choice.threshold = position, tie, 0.0
+        else:
+            choice.key = key
+        return
     codes = team.set_codes[group, 0]
     if column.is_set:
         filled, n_filled = team.set_cells[group, 0], 0
@@ -259,8 +272,7 @@ def _try_column(
         return
     choice.column, choice.tie = position, tie
     if column.is_set:
-        choice.cut = set_of(codes, last_left, choice.missing_right)
-        choice.threshold = choice.cut
+        choice.cut, choice.threshold = set_of(codes, last_left, choice.missing_right), 0.0
         return
     first_right = last_left + 1
     while first_right < len(cells) and cells[first_right, 0] == 0:
@@ -270,6 +282,28 @@ def _try_column(
         choice.cut = (last_left + first_right - 1) // 2
         edge = column.first_bin + choice.cut
         choice.threshold = threshold_between(table.highest[edge - 1], table.lowest[edge])
+
+
+@inner
+def _try_pooled(growth: Any, team: Any, group: int, slot: int, spare: int, column: Any, sums: Any) -> bool:
+    rules, node, total, choice = (
+        growth.rules[0],
+        growth.nodes[slot],
+        growth.totals[slot],
+        growth.choices[spare],
+    )
+    if not is_large_enough(rules, total[0] & rules.count_mask, column):
+        return False
+    codes, ranks, ranked, cells = team.levels
+    buffers = LevelBuffers(codes[group], ranks[group], ranked[group], cells[group])
+    listed, words = (
+        buffers.codes[: list_codes(sums, buffers.codes)],
+        growth.choice_sets[spare, : n_words_of(column)],
+    )
+    is_better = best_set(rules, node, total, sums, listed, buffers, 1.0, choice, words)
+    if is_better:
+        copy_cell(buffers.cells[1], growth.lefts[spare])
+    return is_better
 
 
 @inline

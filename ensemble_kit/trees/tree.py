@@ -1,6 +1,6 @@
 """A fitted tree: frozen arrays, with none of the training rows."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import attrs
 import numpy as np
@@ -16,12 +16,15 @@ class Tree:
 
     The nodes that no split divides are the leaves, numbered in ascending order. A row goes right, to the
     even node, if its value in the split's column is above `threshold`, or is missing and `missing_right`.
-    In a set column `threshold` is a whole number: the category in position c goes right if bit c + 1 is
-    set. A statistic's value is the category's grade, and is never missing.
+    A statistic's value is the category's grade, and is never missing.
+
+    A split on a set column has no threshold. It has the next `encoding.n_words[column]` words of `sets`, and
+    a row goes right if the bit of its code is set there. `Encoding.codes` gives each category's code.
     """
 
     encoding: Encoding
     splits: np.ndarray  #: SPLIT records
+    sets: np.ndarray  #: uint32 words, lowest bit first
     values: np.ndarray  #: (n_values, n_outputs)
     value_rows: np.ndarray | None  #: (n_leaves,) each leaf's row of `values`, if leaves share rows
     leaf_weights: np.ndarray  #: (n_leaves,) the training weight, or hessian, in each leaf
@@ -38,6 +41,14 @@ class Tree:
         is_leaf = np.ones(2 * len(self.splits) + 1, dtype=bool)
         is_leaf[self.splits["node"]] = False
         return np.flatnonzero(is_leaf)
+
+    def category_sides(self) -> Iterator[tuple[int, np.ndarray]]:
+        """For each set split: its number, and whether each category goes right, as in `Encoding.codes`."""
+        n_words = self.encoding.n_words[self.splits["column"]]
+        stops = np.cumsum(n_words)
+        for number in np.flatnonzero(n_words).tolist():
+            codes = self.encoding.codes(int(self.splits["column"][number]))
+            yield number, self.sets[stops[number] - n_words[number] :][codes >> 5] >> (codes & 31) & 1 > 0
 
     def output(self, data: Data) -> np.ndarray:
         return Forest.of_one(self).output(data)

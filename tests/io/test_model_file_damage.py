@@ -90,7 +90,9 @@ def with_encoding(tree, **changes):
         (lambda t: with_split(t, "column", -1), "columns are out of range"),
         (lambda t: with_split(t, "column", len(t.encoding.features)), "columns are out of range"),
         (lambda t: with_split(t, "threshold", np.nan), "threshold is NaN"),
-        (lambda t: with_split(with_split(t, "column", 2), "threshold", 2.0**32), "set of categories"),
+        (lambda t: attrs.evolve(t, sets=np.append(t.sets, np.uint32(0))), "sets have the wrong"),
+        (lambda t: with_encoding(t, pools={0: np.zeros(3, np.uint16)}), "pool is for no column"),
+        (lambda t: with_encoding(t, pools={c: p[1:] for c, p in t.encoding.pools.items()}), "differ"),
         (lambda t: attrs.evolve(t, value_rows=t.value_rows + len(t.values) - 1), "value rows are out"),
         (lambda t: attrs.evolve(t, value_rows=t.value_rows[1:]), "value rows have the wrong"),
         (lambda t: attrs.evolve(t, value_rows=None), "values have the wrong"),
@@ -192,7 +194,7 @@ def test_a_fuzzed_file_is_refused_or_is_a_model_that_works(source, path):
     chance, shape, n_refused = random.Random(source.stem), answers(ek.load(source), NEW).shape, 0
     for trial in range(N_TRIALS):
         with open(source, "rb") as file:
-            description, data = read_container(file)
+            description, data, _ = read_container(file)
         data = bytearray(data)
         alter_description(description, chance) if trial % 2 else alter_bytes(data, chance)
         write(path, description, [data])

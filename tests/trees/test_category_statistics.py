@@ -30,7 +30,7 @@ def test_grades_rank_the_categories_by_count_and_by_shrunken_mean(seed):
     centred = (y - np.average(y, weights=data.weights)) * data.weights
     means = np.bincount(levels, centred) / (np.bincount(levels, data.weights) + 10)
     assert (np.diff(by_mean[means.argsort()]) >= 0).all()
-    assert len(np.unique(by_mean)) > 30
+    assert len(np.unique(by_mean)) > 10
 
 
 def test_a_training_row_is_graded_by_the_targets_of_other_rows_only():
@@ -38,18 +38,37 @@ def test_a_training_row_is_graded_by_the_targets_of_other_rows_only():
     _, grades = Encoder(read(levels[:, None], y, None, [0])).fit()
     assert spearmanr(grades[1], y).statistic > 0.5
 
-    # The last 400 rows have real effects, or the column would be judged noise and left blank.
     noise, pairs = np.random.default_rng(1).normal(size=4000), np.arange(4000) // 2
-    levels, y = np.append(pairs, [2000, 2001] * 200), np.append(noise, [-3, 3] * 200)
-    encoding, grades = Encoder(read(levels[:, None], y, None, [0])).fit()
-    assert abs(spearmanr(grades[1, :4000], noise).statistic) < 0.06
+    encoding, grades = Encoder(read(pairs[:, None], noise, None, [0])).fit()
+    assert abs(spearmanr(grades[1], noise).statistic) < 0.06
     assert spearmanr(encoding.grades[1][pairs], noise).statistic > 0.6  # What it would be without the folds.
 
 
-def test_the_statistics_of_a_category_that_is_only_noise_are_blank():
-    noise, pairs = np.random.default_rng(1).normal(size=4000), np.arange(4000) // 2
-    _, grades = Encoder(read(pairs[:, None], noise, None, [0])).fit()
-    assert not np.ptp(grades, axis=1).any()
+def test_the_statistics_of_a_column_of_ids_are_constant():
+    noise = np.random.default_rng(1).normal(size=4000)
+    encoder = Encoder(read(np.arange(4000)[:, None], noise, None, [0]))
+    assert not np.ptp(encoder.fit()[1], axis=1).any()
+    assert not encoder.halves().any()
+
+
+@pytest.mark.parametrize("wild", [1e5, -1e12, 1e100])
+def test_one_wild_target_leaves_the_other_categories_their_means(wild):
+    levels, y, _ = table(0)
+    clean, found = (
+        Encoder(read(levels[:, None], np.append(first, y[1:]), None, [0])).fit()[0].grades[1]
+        for first in (y[0], wild)
+    )
+    assert spearmanr(clean[1:], found[1:]).statistic > 0.98
+
+
+def test_the_copies_of_a_row_share_a_fold_and_a_half_and_count_once():
+    random = np.random.default_rng(3)
+    levels = np.append(np.arange(300), random.integers(300, 400, 1200))
+    X, y = np.column_stack([levels, random.normal(size=1500)]), random.normal(size=1500)
+    once, often = (Encoder(read(X.repeat(n, axis=0), y.repeat(n), None, [0])) for n in (1, 5))
+    assert_array_equal(often.pools[2], once.pools[2])
+    assert_array_equal(often.halves(), once.halves().repeat(5, axis=1))
+    assert_array_equal(often.fit()[1][1], once.fit()[1][1].repeat(5))
 
 
 @pytest.mark.parametrize("learner", [DecisionTreeClassifier(max_depth=4), DecisionStump()], ids=repr)

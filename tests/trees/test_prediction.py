@@ -13,36 +13,38 @@ from ensemble_kit.trees.tree import Tree
 from tests.trees.twins import nodes_of, output_of, stored
 
 EDGES = [-np.inf, -1e300, -1.0, -5e-324, -0.0, 0.0, 5e-324, 1.0, np.nextafter(1, 2), 1e300, np.inf]
-N_LEVELS = {3: 31, 4: 4, 5: 50}
+N_LEVELS = {3: 31, 4: 4, 5: 100}
 
 
 def random_rows(random, n_rows):
-    """Three numeric features, two sets, and one with enough categories to have two statistics."""
+    """Three numeric features, two sets, and one with enough categories to have two statistics and a pool."""
     numbers = [random.choice(EDGES, n_rows), random.normal(size=n_rows), random.random(n_rows) < 0.1]
     X = np.column_stack(numbers + [random.integers(n, size=n_rows) for n in N_LEVELS.values()])
     return np.where(random.random(X.shape) < 0.1, np.nan, X)
 
 
 def random_encoding(random):
-    grades = {column: random.integers(64, size=51, dtype=np.uint8) for column in (5, 6)}
-    return Encoding(np.array([0, 1, 2, 3, 4, 5, 5]), np.isin(np.arange(7), [3, 4]), grades)
+    grades = {column: random.integers(64, size=101, dtype=np.uint8) for column in (5, 6)}
+    pools = {7: np.append(random.integers(random.choice([20, 64, 100]), size=100), 0).astype(np.uint16)}
+    return Encoding(np.array([0, 1, 2, 3, 4, 5, 5, 5]), np.isin(np.arange(8), [3, 4, 7]), grades, pools)
 
 
 def random_tree(random, encoding, n_splits, width=1):
     splits, leaves = np.zeros(n_splits, dtype=SPLIT), [0]
     for number in range(n_splits):
-        column, missing_right = random.integers(7), random.integers(2)
+        column, missing_right = random.integers(8), random.integers(2)
         if column < 3:
             threshold = (random.choice(EDGES), random.normal(), random.choice([0, 0.5]))[column]
         else:
-            threshold = (
-                random.integers(2**31) * 2 + missing_right if column < 5 else random.integers(63) + 0.5
-            )
+            threshold = 0 if encoding.is_set[column] else random.integers(63) + 0.5
         split = splits[number]
         split["threshold"], split["column"], split["missing_right"] = threshold, column, missing_right
         split["node"] = leaves.pop(random.integers(len(leaves)))
         leaves += [2 * number + 1, 2 * number + 2]
-    return Tree(encoding, splits, random.normal(size=(n_splits + 1, width)), None, np.ones(n_splits + 1))
+    sets = random.integers(2**32, size=encoding.n_words[splits["column"]].sum(), dtype=np.uint32)
+    return Tree(
+        encoding, splits, sets, random.normal(size=(n_splits + 1, width)), None, np.ones(n_splits + 1)
+    )
 
 
 @pytest.fixture(scope="module")

@@ -58,18 +58,30 @@ def stored(X, storage):
     return sparse.csr_array(X) if storage == "sparse" else X
 
 
+def set_of(tree, number):
+    """The bits of a split's set, by code."""
+    sizes = [
+        int(tree.encoding.pools[column].max()) // 32 + 1 if column in tree.encoding.pools else 1
+        for column in tree.splits["column"][: number + 1].tolist()
+        if tree.encoding.is_set[column]
+    ]
+    return np.array(
+        [int(word) >> bit & 1 for word in tree.sets[sum(sizes[:-1]) : sum(sizes)] for bit in range(32)]
+    )
+
+
 def goes_right(tree, split, X):
     """Which rows a split sends right, by the rules in `Tree`'s docstring. Categories are their positions."""
     column, encoding = int(split["column"]), tree.encoding
     values = X[:, encoding.features[column]]
     is_missing = np.isnan(values)
+    if column not in encoding.grades and not encoding.is_set[column]:
+        return np.where(is_missing, split["missing_right"], values > split["threshold"])
+    positions = np.where(is_missing, -1, values).astype(int)
     if column in encoding.grades:
-        return encoding.grades[column][np.where(is_missing, -1, values).astype(int)] > split["threshold"]
-    if encoding.is_set[column]:
-        is_right = int(split["threshold"]) >> (np.nan_to_num(values).astype(int) + 1) & 1 == 1
-    else:
-        is_right = values > split["threshold"]
-    return np.where(is_missing, split["missing_right"], is_right)
+        return encoding.grades[column][positions] > split["threshold"]
+    codes = encoding.pools[column][positions] if column in encoding.pools else positions + 1
+    return set_of(tree, tree.splits["node"].tolist().index(split["node"]))[codes] == 1
 
 
 def nodes_of(tree, X):
@@ -145,6 +157,9 @@ class Audit:
             ranks[rows] = rank
         return ranks[node.rows]
 
+    def is_missing(self, node, feature):
+        return np.isnan(self.X[node.rows, feature])
+
     def best_gain(self, node):
         best = -np.inf
         if node.depth == self.settings.max_depth or len(node.rows) < self.settings.min_samples_split:
@@ -184,7 +199,7 @@ class Audit:
             assert gain >= max(best, self.settings.min_split_gain) - self.tolerance, f"split {number}"
             assert_allclose(split["gain"] * tree.gain_unit, gain, rtol=1e-5, atol=self.tolerance)
             lead = self.weights[node.rows] @ (2 * is_right - 1)
-            if not np.isnan(self.X[node.rows, feature]).any() and abs(lead) > 1e-6:
+            if not self.is_missing(node, feature).any() and abs(lead) > 1e-6:
                 assert split["missing_right"] == (lead > 0), "missing values must follow the heavier child"
             for child, made in enumerate(self.children(node, feature, is_right), 2 * number + 1):
                 nodes[child], gains[child] = made, self.best_gain(made)

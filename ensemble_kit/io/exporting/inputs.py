@@ -46,7 +46,8 @@ class Inputs:
         """(n, 1) each category's entry of `table`, whose last is for missing values and unseen categories."""
         if (feature, column) not in self._positions:
             self._positions[feature, column] = self._find_positions(feature, column)
-        return self._graph.apply("Gather", table.astype(float), self._positions[feature, column])
+        found = self._graph.apply("Gather", table, self._positions[feature, column])
+        return self._graph.apply("Cast", found, to=TensorProto.DOUBLE)
 
     def _find_positions(self, feature: int, column: Column) -> str:
         categories: Any = column.categories

@@ -13,6 +13,8 @@ from ensemble_kit.trees.explainer import Term
 from ensemble_kit.trees.tree import Tree
 
 MAX_NODES = 20_000_000  # At up to about 100 bytes each, they fill the 2 GB that a protocol buffer can hold.
+_ENTRIES_PER_NODE = 100  # So many bytes of a set's table count as a node.
+_LONGEST_CHAIN = 32
 
 #: A row goes to `low` if its value in `line` is at most `threshold`, or is missing and `missing_low`.
 _NODE = np.dtype([(name, "i8") for name in ("line", "low", "high", "missing_low")] + [("threshold", "f8")])
@@ -20,10 +22,8 @@ _NODE = np.dtype([(name, "i8") for name in ("line", "low", "high", "missing_low"
 
 def add_trees(graph: Graph, inputs: Inputs, part: Part, n_outputs: int) -> str:
     """(n, n_outputs) doubles: the sum of the part's trees."""
-    n_nodes = sum(2 * len(term.tree.splits) + 1 for term in part.terms)
-    if n_nodes > MAX_NODES:
-        raise NotExportable(f"its trees have {n_nodes:,} nodes, and the limit is {MAX_NODES:,}")
     lines = _Lines(inputs, part)
+    lines.reserve(sum(2 * len(term.tree.splits) + 1 for term in part.terms))
     by_tree = [_nodes(term.tree, lines) for term in part.terms]
     sizes, nodes = list(map(len, by_tree)), np.concatenate(by_tree)
     unit = _unit(part.terms, n_outputs)
@@ -82,25 +82,37 @@ class _Lines:
         self._inputs, self._part = inputs, part
         self.tensors: list[str] = []
         self._numbers: dict[Any, int] = {}
+        self._n_nodes = 0
+
+    def reserve(self, n_nodes: int) -> None:
+        self._n_nodes += n_nodes
+        if self._n_nodes > MAX_NODES:
+            raise NotExportable(
+                f"its trees need {self._n_nodes:,} nodes or more, and the limit is {MAX_NODES:,}"
+            )
 
     def number(self, encoding: Encoding, position: int) -> int:
+        """The line of a number, of a statistic's grades, or of the positions of a set's categories."""
         key = position, encoding.digest if position in encoding.grades else None
         if key not in self._numbers:
-            self._numbers[key] = len(self.tensors)
-            self.tensors.append(self._tensor(encoding, position))
+            places = np.arange(self.n_categories(encoding, position) + 1, dtype=float)
+            if not encoding.is_set[position]:
+                places[-1] = np.nan
+            self._numbers[key] = self.add(encoding, position, encoding.grades.get(position, places))
         return self._numbers[key]
 
     def n_categories(self, encoding: Encoding, position: int) -> int:
         return len(self._part.schema.columns[encoding.features[position]].categories or ())
 
-    def _tensor(self, encoding: Encoding, position: int) -> str:
+    def add(self, encoding: Encoding, position: int, table: np.ndarray) -> int:
+        """A new line: the column's numbers or, if it has categories, their entries in `table`."""
         own = encoding.features[position]
         feature, column = int(self._part.features[own]), self._part.schema.columns[own]
         if column.categories is None:
-            return self._inputs.numbers(feature)
-        places = np.arange(len(column.categories))
-        table = np.append(places + 1, 0) if encoding.is_set[position] else np.append(places, np.nan)
-        return self._inputs.look_up(feature, column, encoding.grades.get(position, table))
+            self.tensors.append(self._inputs.numbers(feature))
+        else:
+            self.tensors.append(self._inputs.look_up(feature, column, table))
+        return len(self.tensors) - 1
 
 
 def _nodes(tree: Tree, lines: _Lines) -> np.ndarray:
@@ -112,17 +124,23 @@ def _nodes(tree: Tree, lines: _Lines) -> np.ndarray:
     nodes["low"][at], nodes["high"][at] = np.arange(1, len(nodes), 2), np.arange(2, len(nodes), 2)
     nodes["threshold"][at], nodes["missing_low"][at] = splits["threshold"], ~splits["missing_right"]
     added: list[Any] = []
-    for split in splits[encoding.is_set[splits["column"]]]:
-        bits = int(split["threshold"]) & ~1 | int(split["missing_right"])
-        sides = [bits >> code & 1 for code in range(lines.n_categories(encoding, split["column"]) + 1)]
-        line, left = nodes[["line", "low"]][split["node"]].tolist()
-        nodes[split["node"]], *rest = _chain(sides, line, left, len(nodes) + len(added))
-        added += rest
+    for number, sides in tree.category_sides():
+        column, (line, left) = splits["column"][number], nodes[["line", "low"]][at[number]].tolist()
+        sides = np.append(sides[: lines.n_categories(encoding, column)], sides[-1]).astype(np.uint8)
+        if (
+            np.count_nonzero(np.diff(sides)) > _LONGEST_CHAIN
+        ):  # It gets a line of its own, which holds the side.
+            lines.reserve(len(sides) // _ENTRIES_PER_NODE + 1)
+            nodes[at[number]] = lines.add(encoding, column, sides), left, left + 1, 0, 0.5
+        else:
+            nodes[at[number]], *rest = _chain(sides, line, left, len(nodes) + len(added))
+            lines.reserve(len(rest))
+            added += rest
     return np.concatenate([nodes, np.array(added, dtype=_NODE)])
 
 
-def _chain(sides: list[int], line: int, left: int, first_free: int) -> list[Any]:
-    """A set as a chain of comparisons, each of which sends off one run of codes that go the same way."""
-    ends = [code for code in range(len(sides) - 1) if sides[code] != sides[code + 1]] or [len(sides) - 1]
-    onward = [*range(first_free, first_free + len(ends) - 1), left + 1 - sides[ends[-1]]]
-    return [(line, left + sides[end], high, 0, end) for end, high in zip(ends, onward, strict=True)]
+def _chain(sides: np.ndarray, line: int, left: int, first_free: int) -> list[Any]:
+    """A set as a chain of comparisons, each of which sends off one run of categories that go the same way."""
+    ends = np.flatnonzero(np.diff(sides)).tolist() or [len(sides) - 1]
+    onward = [*range(first_free, first_free + len(ends) - 1), left + 1 - int(sides[ends[-1]])]
+    return [(line, left + int(sides[end]), high, 0, end) for end, high in zip(ends, onward, strict=True)]

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from typing import IO, Any
 
 #: Raise it whenever an older library could misread what this one writes.
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_DESCRIPTION_BYTES = 1 << 30
 
 _MAGIC = b"\x89ENSKIT\n"
@@ -30,8 +30,11 @@ def write_container(file: IO[bytes], description: Any, chunks: Sequence[Any]) ->
     file.writelines([text, *chunks])
 
 
-def read_container(file: IO[bytes]) -> tuple[Any, memoryview]:
-    """The description and the bytes. Nothing is compressed, so no more is read than the file holds."""
+def read_container(file: IO[bytes]) -> tuple[Any, memoryview, int]:
+    """The description, the bytes and the format version.
+
+    Nothing is compressed, so no more is read than the file holds.
+    """
     header = file.read(_HEADER.size)
     if not header or not _MAGIC.startswith(header[: len(_MAGIC)]):
         hint = " It looks like a pickle, which is never loaded." * header.startswith(b"\x80")
@@ -53,7 +56,7 @@ def read_container(file: IO[bytes]) -> tuple[Any, memoryview]:
     body = file.read(n_text + n_data)
     if not version or hashlib.sha256(body).digest() != expected:
         raise ModelFileError("it is damaged or has been altered: its checksum does not match.")
-    return json.loads(body[:n_text]), memoryview(body)[n_text:]
+    return json.loads(body[:n_text]), memoryview(body)[n_text:], version
 
 
 def _limit() -> str:

@@ -58,6 +58,11 @@ def check_encoding(encoding: Encoding) -> None:
         require(is_position(column, len(steps)) and not encoding.is_set[column], "grades are for no column")
         check_array(grades, np.uint8, (None,), "grades")
         require(grades.max() < N_GRADES, "grades are out of range")
+    require(type(encoding.pools) is dict, "a tree's pools are not a dict")
+    require(list(encoding.pools) == sorted(encoding.pools), "a tree's pools are not in order")
+    for column, codes in encoding.pools.items():
+        require(is_position(column, len(steps)) and encoding.is_set[column], "a pool is for no column")
+        check_array(codes, np.uint16, (None,), "pooled codes")
 
 
 def check_tree(tree: Tree) -> None:
@@ -73,10 +78,7 @@ def check_tree(tree: Tree) -> None:
     )
     check_positions(columns, len(tree.encoding.features), "a tree's columns")
     require(not np.isnan(thresholds).any(), "a threshold is NaN")
-    sets = thresholds[tree.encoding.is_set[columns]]
-    require(
-        not len(sets) or (sets == sets.clip(0, 2**32 - 1).round()).all(), "a set of categories is not valid"
-    )
+    check_array(tree.sets, np.uint32, (tree.encoding.n_words[columns].sum(),), "a tree's sets")
     n_values = n_leaves if tree.value_rows is None else None
     check_array(tree.values, float, (n_values, None), "a tree's values", finite=True)
     require(tree.values.size, "a tree has no values")
@@ -148,12 +150,12 @@ def _check_columns(encodings: list[Encoding], schema: Schema) -> None:
     first = encodings[0]
     require(first.features[-1] + 1 == len(schema), "a tree is for other columns")
     for position, (feature, is_set) in enumerate(zip(first.features.tolist(), first.is_set, strict=True)):
-        column, grades = schema.columns[feature], first.grades.get(position)
+        column, table = schema.columns[feature], first.grades.get(position, first.pools.get(position))
         n_levels = len(column.categories or ())
         require(
-            (column.kind == "category") == (is_set or grades is not None)
-            and (not is_set or n_levels <= MAX_SET_LEVELS)
-            and (grades is None or len(grades) == n_levels + 1),
+            (column.kind == "category") == (is_set or table is not None)
+            and (not is_set or table is not None or n_levels <= MAX_SET_LEVELS)
+            and (table is None or len(table) == n_levels + 1),
             f"a tree does not fit the column {column.name!r}",
         )
     # Trees that are packed together are all read by the first one's plan.
@@ -161,5 +163,5 @@ def _check_columns(encodings: list[Encoding], schema: Schema) -> None:
 
 
 def _layout(encoding: Encoding) -> Any:
-    sizes = tuple((column, len(grades)) for column, grades in encoding.grades.items())
+    sizes = tuple((column, len(table)) for column, table in (encoding.grades | encoding.pools).items())
     return encoding.features.tobytes(), encoding.is_set.tobytes(), sizes

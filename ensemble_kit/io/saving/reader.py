@@ -13,6 +13,7 @@ import numpy as np
 from ensemble_kit.core.estimator import Estimator
 from ensemble_kit.io.saving.checks import check_object, require
 from ensemble_kit.io.saving.classes import BUILT_IN, SHARED
+from ensemble_kit.io.saving.migration import upgrade
 from ensemble_kit.io.saving.plugins import Trust, load_plugins, put_back
 from ensemble_kit.io.saving.values import form_of
 from ensemble_kit.trees.records import SPLIT
@@ -20,9 +21,9 @@ from ensemble_kit.trees.records import SPLIT
 _PLAIN_DTYPE = re.compile(r"[<|]([biufSU][1-9]\d*|[mM]8(\[\w+\])?)")
 
 
-def rebuild(description: dict[str, Any], data: memoryview, trust: Trust) -> Any:
+def rebuild(description: dict[str, Any], data: memoryview, version: int, trust: Trust) -> Any:
     trust.require(description["trust"])  # All at once, for the message. Each is required again where used.
-    reader = _Reader(data, trust)
+    reader = _Reader(data, version, trust)
     if archive := reader.take(description["plugin_bytes"]):
         reader.plugins = load_plugins(bytes(archive), trust)[::-1]
     model = reader.read(description["model"])
@@ -31,8 +32,8 @@ def rebuild(description: dict[str, Any], data: memoryview, trust: Trust) -> Any:
 
 
 class _Reader:
-    def __init__(self, data: memoryview, trust: Trust) -> None:
-        self.data, self.trust = data, trust
+    def __init__(self, data: memoryview, version: int, trust: Trust) -> None:
+        self.data, self.version, self.trust = data, version, trust
         self.plugins: list[Any] = []
         self._shared: list[Any] = []
 
@@ -83,7 +84,7 @@ class _Reader:
     def _object(self, name: str, nodes: dict[str, Any]) -> Any:
         require("." in name or name in BUILT_IN, f"it names the unknown class {name!r}")
         cls = BUILT_IN.get(name) or self.trust.find_class(name, Estimator)
-        fields = {key: self.read(node) for key, node in nodes.items()}
+        fields = upgrade(self.version, name, {key: self.read(node) for key, node in nodes.items()})
         value = _estimator(cls, fields) if hasattr(cls, "get_params") else cls(**fields)
         check_object(value)
         if isinstance(value, SHARED):
