@@ -71,8 +71,8 @@ def _sweep_split(split: Any, left: int, sets: Any, codes: Any, long_codes: Any, 
         for first in range(0, SWEEP_ROWS, 32):
             waiting = bits_of(load(at, first, 32) == node)
             while waiting:
-                row, waiting = unsigned(first + lowest_bit(waiting)), waiting & (waiting - 1)
-                at[row] = left + is_in_set(sets, split.first_word, np.int64(long_codes[row]))
+                own, waiting = unsigned(first + lowest_bit(waiting)), waiting & (waiting - 1)
+                at[own] = left + is_in_set(sets, split.first_word, np.int64(long_codes[own]))
     elif split.n_words:
         word = sets[split.first_word]
         for row in range(0, SWEEP_ROWS, 32):

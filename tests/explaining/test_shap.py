@@ -52,9 +52,9 @@ def worth(tree, data, known):
         share = right_weight / (left_weight + right_weight)
         if tree.encoding.features[split["column"][0]] in known:
             split["node"] = 0
-            share = attrs.evolve(tree, splits=split, values=np.array([[0.0], [1.0]]), value_rows=None).output(
-                data
-            )
+            ends = np.cumsum([0, *tree.encoding.n_words[tree.splits["column"]]])
+            sets, sides = tree.sets[ends[number] : ends[number + 1]], np.array([[0.0], [1.0]])
+            share = attrs.evolve(tree, splits=split, sets=sets, values=sides, value_rows=None).output(data)
         return (1 - share) * left + share * right, left_weight + right_weight
 
     return visit(0)[0]
