@@ -216,6 +216,7 @@ def _check_start(model: GradientBoosting) -> None:
     n_scores = n_classes if n_classes > 2 else 1
     require(type(start) is StartingPoint, "there is no starting point")
     check_array(start.constant, float, (n_scores,), "the starting scores", finite=True)
+    require(member_checks.is_finite(start.shift), "the shift of the scores is no number")
     require(isinstance(model.committee_.members[0], Abreast) == (n_scores > 1), "a round lacks a class")
     for loss in (model.loss_, start.loss):
         require(hasattr(loss, "gradient") or hasattr(loss, "bind"), "the loss is not one")
