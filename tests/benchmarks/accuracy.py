@@ -29,7 +29,7 @@ FILES = {
     "winequality-red.csv": (-1, True, []),
 }
 BUNDLED = ["breast_cancer", "diabetes", "digits", "iris", "wine"]
-SETS = {"tuned": TUNED, "held-back": HELD_BACK, "small": [*FILES, *BUNDLED]}
+SETS = {"tuned": TUNED, "held-back": HELD_BACK, "fresh": workloads.FRESH, "small": [*FILES, *BUNDLED]}
 
 
 def load(name, seed, most_rows):
