@@ -199,7 +199,7 @@ class Objective(Protocol):
     """What gradient boosting lowers, if it needs all rows at once or has its own number of scores.
 
     It sees `data.y` and `data.row_arrays`, and may have a loss's `inverse_link`, `link`, `check_target`,
-    `shift`, `min_leaf_rows` and `max_step`.
+    `shift`, `min_leaf_rows`, `max_step` and `is_robust`.
     """
 
     def bind(self, data: Data) -> ObjectiveState: ...

@@ -48,13 +48,15 @@ class GradientBoosting(SelfTuning):
 
     def next_task(self, run: Run, turn: Turn) -> Task:
         """Fit a member to the negative gradient, on a random share of the rows."""
-        n_rows, share, rate = len(run.data), self.settings_["subsample"], self.settings_["learning_rate"]
-        counts = (
-            None if share == 1 else without_replacement(n_rows, share_of(float(share), n_rows), turn.random)
-        )
+        share, rate = float(self.settings_["subsample"]), self.settings_["learning_rate"]
+        counts = None if share == 1 else self.draw_rows(run.data, share, turn.random)
         # Where the hessian is nearly 0, a Newton step is unbounded; a high rate needs a tighter bound.
         max_step = getattr(self.loss_, "max_step", np.inf) * min(1.0, 0.3 / rate)
         return run.objective.task(counts, self.init_.other_features(run.data), turn.seed, max_step)
+
+    def draw_rows(self, data: Data, share: float, random: np.random.Generator) -> np.ndarray:
+        """(n,) 1 for each row that this round learns from, and 0 for the others."""
+        return without_replacement(len(data), share_of(share, len(data)), random)
 
     def vote(self, run: Run, output: np.ndarray) -> float:
         """Shrink it by the learning rate."""

@@ -19,7 +19,8 @@ _MOST_PASSES = 4
 def find_outliers(model: "SelfTuning", data: Data) -> np.ndarray:
     """(n,) the rows whose gradient dwarfs the rest. The largest can hide others, so it looks again."""
     is_outlier = np.zeros(len(data), dtype=bool)
-    if data.classes is not None or not data.total(np.ptp(data.y)):
+    is_robust = data.classes is not None or getattr(model.loss_, "is_robust", False)
+    if is_robust or not data.total(np.ptp(data.y)):
         return is_outlier
     gradients = _best_start(model, data)[1]
     for _ in range(_MOST_PASSES):
