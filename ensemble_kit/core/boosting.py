@@ -1,6 +1,8 @@
 """`Boosting`: the base of ensembles that add members one after another, and can stop early."""
 
-from collections.abc import Iterable
+import copy
+import math
+from collections.abc import Callable, Iterable
 from typing import Self
 
 import numpy as np
@@ -9,11 +11,19 @@ from numpy.typing import ArrayLike
 from ensemble_kit.core.ensemble import Ensemble
 from ensemble_kit.core.estimator import estimator_class
 from ensemble_kit.core.run import Run
-from ensemble_kit.core.settings import NONE, fitted, having, integer, number, setting
+from ensemble_kit.core.settings import NONE, Allowed, fitted, having, integer, number, setting
 from ensemble_kit.core.splitting import Split, Splitter, checked_groups, folds_of, hold_out
 from ensemble_kit.core.validation import Validation
 from ensemble_kit.data.containers import Table
 from ensemble_kit.data.dataset import Data
+
+
+def _is_scorer_name(value: object) -> bool:
+    if not isinstance(value, str):
+        return False
+    from sklearn.metrics import get_scorer_names
+
+    return value in get_scorer_names()
 
 
 @estimator_class
@@ -23,6 +33,8 @@ class Boosting(Ensemble):
     n_iter_no_change, tol : stop after that many rounds in which the validation loss has not fallen by more
         than `tol`, and keep the best round.
     validation_fraction, cv : the share of rows held out for that, or a splitter whose last split does.
+    scoring : a scikit-learn scorer or its name. It is recorded in `history_`, and stopping follows it in
+        place of the loss.
     """
 
     n_iter_no_change: int | None = setting(default=None, allowed=NONE | integer(1))
@@ -33,6 +45,13 @@ class Boosting(Ensemble):
         allowed=NONE
         | having("a splitter", "split", "get_n_splits")
         | having("(train, test) pairs", "__iter__"),
+    )
+
+    scoring: str | Callable[..., float] | None = setting(
+        default=None,
+        allowed=NONE
+        | Allowed("the name of a scikit-learn scorer", _is_scorer_name)
+        | having("a scorer", "__call__"),
     )
 
     n_estimators_: int = fitted()
@@ -69,6 +88,31 @@ class Boosting(Ensemble):
             run.data, run.validation = run.data.take(training), Validation(run.data.take(validation))
         if run.validation is not None:
             run.validation.patience, run.validation.tolerance = self.n_iter_no_change, self.tol
+
+    def validation_metric(self, run: Run, data: Data) -> Callable[[np.ndarray], float] | None:
+        """`scoring`. The scorer gets a copy of the model that answers for `data.X` from the known scores."""
+        if self.scoring is None:
+            return None
+        from sklearn.metrics import check_scoring
+
+        scorer = check_scoring(scoring=self.scoring)
+        y = data.y if data.classes is None else data.classes[data.y]
+        weights = {"sample_weight": data.weights} if data.is_weighted else {}
+
+        def metric(scores: np.ndarray) -> float:
+            model = copy.copy(self)
+            model.committee_ = run.committee()
+            view = copy.copy(model)
+            vars(view)["raw_scores"] = lambda X: scores.copy() if X is data.X else model.raw_scores(X)
+            score = float(scorer(view, data.X, y, **weights))
+            if math.isnan(score):
+                raise ValueError(
+                    f"scoring={self.scoring!r} gave NaN on the {len(data)} rows that it measures. "
+                    "They may be too few, or lack a class."
+                )
+            return score
+
+        return metric
 
     def split(self, run: Run, seed: int) -> tuple[np.ndarray, np.ndarray]:
         """The positions in `run.data` of training and validation rows."""

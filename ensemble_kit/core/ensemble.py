@@ -140,6 +140,10 @@ class Ensemble(Explainable, Estimator):
 
         return loss
 
+    def validation_metric(self, run: Run, data: Data) -> Callable[[np.ndarray], float] | None:
+        """A measure of some rows' scores, higher for better, that replaces the loss in stopping."""
+        return None
+
     def finish(self, run: Run) -> None:
         """Wrap up, after the last round."""
 

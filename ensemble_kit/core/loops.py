@@ -12,6 +12,7 @@ from ensemble_kit.core.errors import as_learner_error
 from ensemble_kit.core.progress import progress_bar
 from ensemble_kit.core.run import Round, Run, Turn, margins
 from ensemble_kit.core.tasks import replay
+from ensemble_kit.core.validation import Validation
 from ensemble_kit.parallel import check_cancelled, spread, uses_processes
 from ensemble_kit.protocols import Member
 
@@ -35,7 +36,7 @@ def add_members(ensemble: "Ensemble", run: Run) -> None:
         raise ValueError(
             f"warm_start cannot go on, since {type(ensemble).__name__} has reweighted its members."
         )
-    loss_of = validation and ensemble.validation_loss(run, validation.data)
+    measure = _measuring(ensemble, run)
     steps = (_sequential_steps if ensemble.sequential else _independent_steps)(ensemble, run)
     title = type(ensemble).__name__
     with contextlib.closing(steps), progress_bar(title, run.n_rounds, bool(ensemble.verbose)) as show:
@@ -48,11 +49,7 @@ def add_members(ensemble: "Ensemble", run: Run) -> None:
                 ensemble.update(run, output, weight)
             if ensemble.sequential:
                 run.note_reweightings()
-            if validation and loss_of:
-                loss = loss_of(validation.advance(run.committee(), ensemble.aggregate))
-                validation.record(loss)
-                run.metrics["validation_loss"] = loss
-                run.finished |= validation.has_stalled
+            measure()
             run.history.append(run.metrics)
             show(run.metrics)
             if callback is not None and index >= n_kept and callback(_round(ensemble, run, row_weights)):
@@ -61,6 +58,29 @@ def add_members(ensemble: "Ensemble", run: Run) -> None:
                 break
     if validation and validation.patience:
         run.keep_first(validation.best_round)
+
+
+def _measuring(ensemble: "Ensemble", run: Run) -> Callable[[], None]:
+    """Records a round's loss and metric on the validation rows, or else `scoring` on the training rows."""
+    watched = run.validation or Validation(run.data)
+    loss_of = run.validation and ensemble.validation_loss(run, watched.data)
+    is_scored = run.validation or getattr(ensemble, "scoring", None) is not None
+    metric_of = ensemble.validation_metric(run, watched.data) if is_scored else None
+
+    def measure() -> None:
+        if loss_of:
+            scores = watched.advance(run.committee(), ensemble.aggregate)
+            run.metrics["validation_loss"] = loss = loss_of(scores)
+            if metric_of:
+                run.metrics["validation_score"] = metric_of(scores)
+            watched.record(-run.metrics["validation_score"] if metric_of else loss)
+            run.finished |= watched.has_stalled
+        elif metric_of:
+            is_kept = run.scores is not None
+            scores = run.scores if is_kept else watched.advance(run.committee(), ensemble.aggregate)
+            run.metrics["train_score"] = metric_of(scores)
+
+    return measure
 
 
 def _round(ensemble: "Ensemble", run: Run, row_weights: np.ndarray | None) -> Round:

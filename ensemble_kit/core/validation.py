@@ -30,6 +30,7 @@ class Validation:
         return self.scores
 
     def record(self, loss: float) -> None:
+        """Take in the latest round's loss, or its metric negated."""
         self._n_rounds += 1
         if loss < self._least_loss:
             self.best_round, self._least_loss = self._n_rounds, loss

@@ -54,6 +54,8 @@ def _check_boosting(model: Any) -> None:
         refuse(f"estimator={type(model.estimator).__name__}", "only the built-in tree learns from histograms")
     if hasattr(model.init, "predict"):
         refuse(f"init={type(model.init).__name__}", "put its scores in a column, and name that as `offset`")
+    if model.scoring is not None:
+        refuse("scoring", "a scorer needs all validation rows in one place. Without it, the loss decides")
     if model.cv is not None:
         refuse("cv", "a splitter needs all rows in one place. Use validation_fraction, or X_val and y_val")
 

@@ -34,6 +34,7 @@ class Derived(Booster):
         (Booster(max_leaf_nodes=None), "max_leaf_nodes=None"),
         (Booster(init=ek.LinearRegressor()), "init=LinearRegressor"),
         (Booster(cv=KFold()), "cv"),
+        (Booster(scoring="r2"), "scoring"),
         (Booster(callback=print), "callback"),
         (ek.RandomForestRegressor(oob_score=True), "oob_score"),
     ],

@@ -71,11 +71,8 @@ class Pilots:
         """The path that held-out rows favour."""
         rounds, n_held_out = [], 0
         for training, validation in self._splits(rules.MOST_PILOTS):
-            losses, n_held_out = (
-                self._fit(training, validation).history_["validation_loss"],
-                validation.n_total,
-            )
-            rounds.append(rules.rounds_needed(losses, n_held_out, training.classes is not None))
+            history, n_held_out = self._fit(training, validation).history_, validation.n_total
+            rounds.append(rules.rounds_needed(history, n_held_out, training.classes is not None))
             if rules.has_enough_pilots(rounds, n_held_out):
                 break
         return self.rate * rules.typical_rounds(rounds, n_held_out) if rounds else rules.UNVALIDATED_PATH
@@ -90,7 +87,7 @@ class Pilots:
         if not data.total(len(held)):
             return 0.0
         validation = data.take(held)
-        pilot = self._fit(data.take(np.delete(np.arange(len(data)), held)), validation)
+        pilot = self._fit(data.take(np.delete(np.arange(len(data)), held)), validation, scoring=None)
         scores = pilot.init_.scores(validation), scores_of(pilot, validation)
         errors = [np.square(validation.y - pilot.predictions(some)).sum() for some in scores]
         before, after = data.total(np.array(errors))
@@ -100,7 +97,9 @@ class Pilots:
         """The loss's shift for held-out rows, after pilots that go as far as the final fit will."""
         found: list[tuple[np.ndarray, ...]] = []
         for training, validation in self._splits(rules.CALIBRATION_SPLITS):
-            pilot = self._fit(training, None, n_estimators=math.ceil(path / self.rate), n_iter_no_change=None)
+            pilot = self._fit(
+                training, None, n_estimators=math.ceil(path / self.rate), n_iter_no_change=None, scoring=None
+            )
             found.append((validation.y, scores_of(pilot, validation)[:, 0], validation.weights))
             if sum(len(y) for y, _, _ in found) >= rules.CALIBRATION_ROWS:
                 break

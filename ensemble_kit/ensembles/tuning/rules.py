@@ -68,10 +68,12 @@ def _hessian_unit(data: Data, loss: Loss | Objective) -> float:
     return loss.hessian_unit(min(1.0, float(squares / total) if total else 1.0))
 
 
-def rounds_needed(losses: np.ndarray, n_validation_rows: int, is_classifier: bool) -> int:
+def rounds_needed(history: dict[str, np.ndarray], n_validation_rows: int, is_classifier: bool) -> int:
     """The first round that is as good as the best. Where no held-out row is hard, log loss falls for ever,
     and only confidence grows; so a total of a quarter over all those rows is taken to be no evidence."""
-    slack = 0.25 / n_validation_rows if is_classifier else 0.0
+    if "validation_score" in history:
+        return int(history["validation_score"].argmax()) + 1
+    losses, slack = history["validation_loss"], 0.25 / n_validation_rows if is_classifier else 0.0
     return int(np.argmax(losses <= losses.min() + slack)) + 1
 
 
