@@ -25,10 +25,10 @@ SERIAL_ROWS = 50_000
 _BRIEF_SECONDS = 0.0004  # Threads would spend longer passing the GIL than they save on so brief a job.
 
 
-class Standby(NamedTuple):
-    """Worker threads that spin inside a kernel until it posts a job: see `machine.team`."""
+class WaitingThreads(NamedTuple):
+    """Worker threads that spin inside a kernel until it posts a job: see `machine.work_sharing`."""
 
-    board: np.ndarray  #: the shared memory in which jobs are posted
+    job_state: np.ndarray  #: the shared memory in which jobs are posted
     size: int  #: the number of threads, the caller included
     dismiss: Callable[[], None]
 
@@ -39,7 +39,7 @@ class _Pool:
     def __init__(self, n_jobs: int | None, outer: "_Pool | None") -> None:
         self.n_jobs, self.outer = n_jobs, outer
         self.cancelled = False
-        self.standby: Standby | None = None
+        self.waiting_threads: WaitingThreads | None = None
         self._size = 0
         self._executor: ThreadPoolExecutor | None = None
 
@@ -67,14 +67,14 @@ class _Pool:
             pool.close()
             _local.pool = before
 
-    def dismiss_standby(self) -> None:
-        if self.standby:
-            self.standby.dismiss()
-            self.standby = None
+    def release_waiting_threads(self) -> None:
+        if self.waiting_threads:
+            self.waiting_threads.dismiss()
+            self.waiting_threads = None
 
     def close(self) -> None:
         self.cancelled = True
-        self.dismiss_standby()
+        self.release_waiting_threads()
         if self._executor:
             self._executor.shutdown(cancel_futures=True)
 
@@ -140,13 +140,13 @@ def background(function: Callable[..., Result], *arguments: object) -> Future[Re
     return _current_pool().submit(1, function, *arguments)
 
 
-def stand_by(threads: Standby) -> None:
+def offer_waiting_threads(threads: WaitingThreads) -> None:
     """Let other kernels post jobs to these spinning threads, until their cores are needed."""
-    _current_pool().standby = threads
+    _current_pool().waiting_threads = threads
 
 
-def standby() -> Standby | None:
-    return _local.pool.standby if _local.pool and HAS_CLOSURES else None
+def waiting_threads() -> WaitingThreads | None:
+    return _local.pool.waiting_threads if _local.pool and HAS_CLOSURES else None
 
 
 def each(function: Callable[[Item], Result], items: Sequence[Item], *, heavy: bool = True) -> list[Result]:
@@ -155,7 +155,7 @@ def each(function: Callable[[Item], Result], items: Sequence[Item], *, heavy: bo
         return [function(item) for item in items]
     pool, waiting = _current_pool(), collections.deque(enumerate(items))
     results: list[Any] = [None] * len(items)
-    pool.dismiss_standby()
+    pool.release_waiting_threads()
 
     def work() -> None:
         while True:

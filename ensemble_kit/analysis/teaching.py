@@ -13,7 +13,7 @@ from ensemble_kit.analysis.diagnostics.study import NotApplicable, Study, tabula
 from ensemble_kit.analysis.display import plots, text
 from ensemble_kit.core import Ensemble
 from ensemble_kit.data.containers import Table
-from ensemble_kit.data.validation import Intake, checked_weights, label_positions
+from ensemble_kit.data.validation import InputValidator, checked_weights, label_positions
 
 N_ROWS_DRAWN = 20
 MAX_RECORDED_WEIGHTS = 20_000_000
@@ -35,7 +35,9 @@ def voting_margins(model: Ensemble, X: Table, y: ArrayLike) -> Study:
     members, name = model.estimators_, type(model).__name__
     if not (is_classifier(model) and hasattr(model, "staged_predict")) or corrects_errors(model):
         raise NotApplicable(f"Margins need members that vote for a class, and those of {name} do not.")
-    data, _ = Intake(owner=name, is_classifier=True, schema=model.schema_, classes=model.classes_).read(X, y)
+    data, _ = InputValidator(
+        owner=name, is_classifier=True, schema=model.schema_, classes=model.classes_
+    ).read(X, y)
     sizes = np.geomspace(1, len(members), 4)[1:].round().astype(int)
     rows, votes, margins = np.arange(len(data)), np.zeros((len(data), len(data.classes))), {}
     for size, (member, weight) in enumerate(zip(members, model.history_["weight"], strict=True), start=1):

@@ -40,7 +40,7 @@ from ensemble_kit.core.tasks import fit_task
 from ensemble_kit.core.validation import Validation
 from ensemble_kit.data.containers import Table
 from ensemble_kit.data.dataset import Data
-from ensemble_kit.data.validation import Intake
+from ensemble_kit.data.validation import InputValidator
 from ensemble_kit.losses.adapter import flat
 from ensemble_kit.parallel import threads
 from ensemble_kit.protocols import FastLearner, Learner, Member, Task
@@ -98,7 +98,7 @@ class Ensemble(Explainable, Estimator):
         **row_arrays: ArrayLike | None,
     ) -> tuple[Data, np.ndarray]:  # fmt: skip
         """The checked rows, and a mask of those present. Validation rows must be `like` the training rows."""
-        reader = self.intake()
+        reader = self.validator()
         if like is not None:
             reader = attrs.evolve(reader, schema=like.schema, classes=like.classes)
         return reader.read(X, y, sample_weight, **row_arrays)
@@ -200,9 +200,9 @@ class Ensemble(Explainable, Estimator):
             name: np.array([row.get(name, np.nan) for row in run.history]) for name in run.history[-1]
         }
 
-    def intake(self) -> Intake:
+    def validator(self) -> InputValidator:
         learner = getattr(self, "estimator", None)
-        return Intake(
+        return InputValidator(
             owner=type(self).__name__,
             is_classifier=is_classifier(self),
             multi_output=get_tags(self).target_tags.multi_output,

@@ -22,7 +22,7 @@ OWN_WEIGHTS = "sample_weight"
 
 
 @attrs.frozen(kw_only=True)
-class Intake:
+class InputValidator:
     """Validates one estimator's training input."""
 
     owner: str  #: the estimator's name, for messages

@@ -39,7 +39,7 @@ Piece = tuple[Any, np.ndarray, np.ndarray]
 
 def fit_bagging(client: Client, model: Any, seed: int, partitions: list[Partition]) -> dict[str, Any]:
     """The fitted attributes."""
-    survey, reader = survey_table(client, model.intake(), partitions)
+    survey, reader = survey_table(client, model.validator(), partitions)
     homes = worker_addresses(client)
     n_groups = _count_groups(client, survey, model.n_estimators, len(homes))
     node, dealt, n_before = shared(reader), [], 0
@@ -100,8 +100,10 @@ def _learn(model: Any, reader: Reader, pieces: list[Piece], earlier: Any) -> dic
         if isinstance(tables[0], pd.DataFrame)
         else np.concatenate(tables)
     )
-    assert reader.intake.schema is not None
-    data = Data(X, reader.intake.schema, np.concatenate(y), reader.intake.classes, np.concatenate(weights))
+    assert reader.validator.schema is not None
+    data = Data(
+        X, reader.validator.schema, np.concatenate(y), reader.validator.classes, np.concatenate(weights)
+    )
     model = copy.copy(model)
     model.callback, model.verbose = task.after_round, 0
     try:

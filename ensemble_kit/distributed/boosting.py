@@ -30,7 +30,7 @@ def fit_boosting(
     model.random_state = seed
     if model.estimator is None and is_auto(model.max_bins):
         model.max_bins = MAX_BINS
-    survey, reader = survey_table(client, model.intake(), training, sketching=True)
+    survey, reader = survey_table(client, model.validator(), training, sketching=True)
     check_limit(survey.n_rows, MAX_ROWS, "rows")
     given = {name: key for name in ("offset", "exposure") if (key := getattr(model, name)) is not None}
     exact = [survey.schema.locate([key], name)[0] for name, key in given.items()]
@@ -39,8 +39,8 @@ def fit_boosting(
     # Enough that each shard has validation rows to give, after keeping one of each class.
     n_shards = int(survey.n_rows * model.validation_fraction / (len(survey.class_weights) + 1))
     if validation is not None:
-        intake = attrs.evolve(model.intake(), schema=survey.schema, classes=survey.classes)
-        survey, reader = survey_table(client, intake, validation)
+        validator = attrs.evolve(model.validator(), schema=survey.schema, classes=survey.classes)
+        survey, reader = survey_table(client, validator, validation)
         tables.append((validation, survey, attrs.evolve(tables[0][2], reader=reader)))
         n_shards = min(n_shards, survey.n_rows)
     homes = worker_addresses(client)[: max(1, n_shards)]

@@ -131,9 +131,9 @@ class Exchange:
                 await asyncio.sleep(0.001)
 
     def _swap_addresses(self, own: str) -> dict[str, str]:
-        board, pause = [self._keys[0], "addresses"], 0.002
-        self._task.post([*board, self._task.key], own)
-        while len(addresses := self._task.read(board) or {}) < len(self._keys):
+        job_state, pause = [self._keys[0], "addresses"], 0.002
+        self._task.post([*job_state, self._task.key], own)
+        while len(addresses := self._task.read(job_state) or {}) < len(self._keys):
             time.sleep(pause := min(1.2 * pause, _CHECK_SECONDS))
         return addresses
 

@@ -12,7 +12,7 @@ import pandas as pd
 from dask.delayed import Delayed, delayed
 
 from ensemble_kit.data.dataset import Data
-from ensemble_kit.data.validation import Intake
+from ensemble_kit.data.validation import InputValidator
 from ensemble_kit.distributed.refusals import refuse
 
 #: The partition's number, and its part of `X`, `y` and the weights or None. Delayed until a worker has it.
@@ -70,7 +70,7 @@ def shared(value: Any) -> Delayed:
     return delayed(value, traverse=False, pure=False)
 
 
-class PartitionIntake(Intake):
+class PartitionValidator(InputValidator):
     def _labels(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Many numbers that occur once pass for a quantity. Only the whole table can show that they do."""
         classes, codes = super()._labels(np.append(y, np.unique(y)) if y.dtype.kind in "iuf" else y)
@@ -81,8 +81,8 @@ class PartitionIntake(Intake):
 class Reader:
     """Checks a partition as `fit` checks a table, but leaves the weights' scale to the whole table."""
 
-    intake: Intake  #: without `class_weight`, which depends on all partitions
-    class_factors: np.ndarray | None = None  #: for each of `intake.classes`
+    validator: InputValidator  #: without `class_weight`, which depends on all partitions
+    class_factors: np.ndarray | None = None  #: for each of `validator.classes`
     weight_unit: float = 1.0
 
     def read(self, partition: Partition) -> Data | None:
@@ -93,7 +93,7 @@ class Reader:
         if len(X) == len(y) == 0 or (weights is not None and len(weights) == len(X) and not np.any(weights)):
             return None
         with naming(number):
-            data, present = self.intake.read(X, y, weights)
+            data, present = self.validator.read(X, y, weights)
         weights = np.ones(len(X)) if weights is None else np.array(weights, dtype=float)
         if self.class_factors is not None:
             weights[present] *= self.class_factors[data.y]

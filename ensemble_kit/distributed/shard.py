@@ -68,9 +68,9 @@ class Packing:
         )  # A view of y would keep the whole partition.
 
     def unpack(self, rows: Packed, exchange: Callable[[np.ndarray], None] | None) -> "Shard":
-        intake, rows = self.reader.intake, Packed(*map(np.ascontiguousarray, rows))
-        assert intake.schema is not None
-        plain = rows.codes.T, intake.schema, rows.y, intake.classes, rows.weights
+        validator, rows = self.reader.validator, Packed(*map(np.ascontiguousarray, rows))
+        assert validator.schema is not None
+        plain = rows.codes.T, validator.schema, rows.y, validator.classes, rows.weights
         return Shard(*plain, exchange=exchange, rows=rows, packing=self)
 
 

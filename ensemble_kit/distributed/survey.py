@@ -12,9 +12,14 @@ from distributed import Client
 from ensemble_kit.data.limits import MAX_CATEGORIES, check_limit
 from ensemble_kit.data.schema import Column, Schema, sort_values
 from ensemble_kit.data.text_numbers import holds_amounts, number_in
-from ensemble_kit.data.validation import Intake, distinct_labels, is_in_another_order, warn_of_row_order
+from ensemble_kit.data.validation import (
+    InputValidator,
+    distinct_labels,
+    is_in_another_order,
+    warn_of_row_order,
+)
 from ensemble_kit.distributed.bins import Sketch
-from ensemble_kit.distributed.partitions import Partition, PartitionIntake, Reader, naming, shared
+from ensemble_kit.distributed.partitions import Partition, PartitionValidator, Reader, naming, shared
 from ensemble_kit.distributed.tasks import holding
 
 _FAN_IN = 8
@@ -42,10 +47,10 @@ class Survey:
 
 
 def survey_table(
-    client: Client, intake: Intake, partitions: list[Partition], sketching: bool = False
+    client: Client, validator: InputValidator, partitions: list[Partition], sketching: bool = False
 ) -> tuple[Survey, Reader]:
     """The survey, and a reader that gives each partition the table's schema, classes and weight scale."""
-    plain = attrs.evolve(PartitionIntake(**attrs.asdict(intake, recurse=False)), class_weight=None)
+    plain = attrs.evolve(PartitionValidator(**attrs.asdict(validator, recurse=False)), class_weight=None)
     survey = _run(client, Reader(plain), partitions, sketching)
     for name in sorted(survey.misordered):
         warn_of_row_order(name)
@@ -53,11 +58,13 @@ def survey_table(
         plain = attrs.evolve(plain, schema=_decide_kinds(client, plain, partitions, survey.schema))
         survey = _run(client, Reader(plain), partitions, sketching)
     if survey.classes is not None:  # A second row of a class says all that the check needs.
-        intake._labels(np.repeat(survey.classes, survey.class_sizes.clip(max=2)))
+        validator._labels(np.repeat(survey.classes, survey.class_sizes.clip(max=2)))
     plain, factors = attrs.evolve(plain, classes=survey.classes), None
     total = survey.class_weights.sum()
-    if intake.class_weight is not None:
-        factors = intake._class_weights(survey.classes, np.arange(len(survey.classes)), survey.class_weights)
+    if validator.class_weight is not None:
+        factors = validator._class_weights(
+            survey.classes, np.arange(len(survey.classes)), survey.class_weights
+        )
         factors = factors / factors[survey.class_weights > 0].max()
         total = survey.class_weights @ factors
         if not factors.all():  # That class's rows are absent, for the bins and the categories too.
@@ -68,10 +75,12 @@ def survey_table(
     )
 
 
-def _decide_kinds(client: Client, intake: Intake, partitions: list[Partition], schema: Schema) -> Schema:
+def _decide_kinds(
+    client: Client, validator: InputValidator, partitions: list[Partition], schema: Schema
+) -> Schema:
     """Gather the values of the undecided columns, and judge them as a local fit does."""
     marked = [j for j, column in enumerate(schema.columns) if column.kind in (_UNDECIDED, "category")]
-    reader = Reader(attrs.evolve(intake, categorical_features=marked))
+    reader = Reader(attrs.evolve(validator, categorical_features=marked))
     gathered = _run(client, reader, partitions, sketching=False).schema
     columns = list(gathered.columns)
     for position, column in enumerate(gathered.columns):

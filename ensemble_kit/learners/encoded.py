@@ -14,7 +14,7 @@ from ensemble_kit.core.settings import COLLECTION, LEARNER, NONE, SEED, draw_see
 from ensemble_kit.data.dataset import Data
 from ensemble_kit.data.numeric import NumericEncoding
 from ensemble_kit.data.schema import Schema
-from ensemble_kit.data.validation import Intake
+from ensemble_kit.data.validation import InputValidator
 from ensemble_kit.protocols import Task
 
 
@@ -42,13 +42,13 @@ class Encoded(Scorable, Estimator):
             kind = kind_of(self.estimator) or (
                 "regressor" if np.asarray(y).dtype.kind in "iuf" else "classifier"
             )
-            intake = Intake(
+            validator = InputValidator(
                 owner=type(self).__name__,
                 is_classifier=kind == "classifier",
                 multi_output=kind == "regressor",
                 categorical_features=self.categorical_features,
             )
-            data, present = intake.read(X, y, sample_weight)
+            data, present = validator.read(X, y, sample_weight)
             draft.encoding_ = NumericEncoding.fit(data)
             y = (
                 data.y

@@ -10,7 +10,7 @@ from ensemble_kit.core.estimator import Estimator, estimator_class
 from ensemble_kit.core.scoring import Scorable
 from ensemble_kit.core.settings import COLLECTION, NONE, draw_seed, fitted, setting
 from ensemble_kit.data.schema import Schema
-from ensemble_kit.data.validation import Intake
+from ensemble_kit.data.validation import InputValidator
 from ensemble_kit.parallel import threads
 from ensemble_kit.protocols import Task, Trainer
 
@@ -26,13 +26,13 @@ class Standalone(Estimator):
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         with self.draft() as draft, threads(None):
-            intake = Intake(
+            validator = InputValidator(
                 owner=type(self).__name__,
                 is_classifier=is_classifier(self),
                 multi_output=not is_classifier(self),
                 categorical_features=self.categorical_features,
             )
-            data, _ = intake.read(X, y, sample_weight)
+            data, _ = validator.read(X, y, sample_weight)
             seed = draw_seed(getattr(self, "random_state", 0)) % 2**32
             draft.member_ = self.prepare(data).fit_member(Task.of(data, seed=seed))
             draft._remember(data.schema, data.classes)

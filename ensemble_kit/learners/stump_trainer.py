@@ -7,7 +7,6 @@ from ensemble_kit.data.binning import DENSE, SPARSE, bin_columns, threshold_betw
 from ensemble_kit.data.dataset import Data
 from ensemble_kit.data.encoding import Encoder, look_up
 from ensemble_kit.learners.stump_grid import Grid
-from ensemble_kit.machine.compiling import call_compiled
 from ensemble_kit.machine.memory import plain
 from ensemble_kit.parallel import each, n_threads
 from ensemble_kit.protocols import Task
@@ -186,13 +185,13 @@ class StumpTrainer:
         def count_part(part: int) -> np.ndarray:
             histogram = np.zeros((len(self.data.classes), len(self._column_of) + 1), dtype=np.int64)
             span = n_rows * part // n_parts, n_rows * (part + 1) // n_parts
-            call_compiled(count_classes, layout, self._labels, weights, unit, *span, rounded, histogram)
+            count_classes(layout, self._labels, weights, unit, *span, rounded, histogram)
             return histogram
 
         histogram, *others = each(count_part, range(n_parts))
         for other in others:
             histogram += other
-        call_compiled(complete, self.table.columns, layout, histogram)
+        complete(self.table.columns, layout, histogram)
         return weights_of(rounded, histogram)
 
     def _best_column(self, weights: Weights, columns: np.ndarray) -> tuple[int, float]:
@@ -200,7 +199,7 @@ class StumpTrainer:
 
         def score(listed: np.ndarray, bar: float, floor: float) -> np.ndarray:
             merits = np.empty(len(listed))
-            call_compiled(score_columns, self._search, weights, listed, bar, floor, merits)
+            score_columns(self._search, weights, listed, bar, floor, merits)
             return merits
 
         merits = score(columns, np.inf, np.inf)

@@ -8,8 +8,8 @@ import numpy as np
 from ensemble_kit.data.dataset import Data
 from ensemble_kit.losses.adapter import LossState, Terms, by_output
 from ensemble_kit.losses.chunks import CHUNK, LossArrays
-from ensemble_kit.machine.team import NO_BOARD
-from ensemble_kit.parallel import SERIAL_ROWS, blocks, each, standby
+from ensemble_kit.machine.work_sharing import NO_JOB_STATE
+from ensemble_kit.parallel import SERIAL_ROWS, blocks, each, waiting_threads
 from ensemble_kit.protocols import Loss
 
 
@@ -68,7 +68,7 @@ class CompiledLoss(JointLoss):
             labels, given, np.ones(n_rows), np.empty_like(given), np.empty_like(given), np.empty(n_chunks)
         )
         values = np.empty((n_chunks, CHUNK))
-        self.kernel(rows, given[:0], 0.0, 0, n_chunks, values, NO_BOARD, 1)
+        self.kernel(rows, given[:0], 0.0, 0, n_chunks, values, NO_JOB_STATE, 1)
         value = values.ravel()[:n_rows]
         if self.joins_outputs:
             return value, -rows.negative_gradients.T, rows.hessians.T
@@ -95,12 +95,16 @@ class CompiledState(JointState):
         rows, n_chunks = self._rows, len(self._rows.sums)
         steps = rows.scores[:0] if output is None else np.ascontiguousarray(output.T)
 
-        def advance_chunks(chunks: slice, board: np.ndarray = NO_BOARD, n_parts: int = 1) -> None:
+        def advance_chunks(chunks: slice, job_state: np.ndarray = NO_JOB_STATE, n_parts: int = 1) -> None:
             values = np.empty((n_parts, CHUNK))
-            self.loss.kernel(rows, steps, float(weight), chunks.start, chunks.stop, values, board, n_parts)
+            self.loss.kernel(
+                rows, steps, float(weight), chunks.start, chunks.stop, values, job_state, n_parts
+            )
 
-        if waiting := standby():  # The threads that grew the tree each have their rows in their cache.
-            advance_chunks(slice(0, n_chunks), waiting.board, waiting.size)
+        if (
+            waiting := waiting_threads()
+        ):  # The threads that grew the tree each have their rows in their cache.
+            advance_chunks(slice(0, n_chunks), waiting.job_state, waiting.size)
         else:
             each(advance_chunks, blocks(n_chunks, max(SERIAL_ROWS // rows.scores[:, :CHUNK].size, 1)))
         return rows.sums.sum()

@@ -11,7 +11,7 @@ import numpy as np
 from ensemble_kit.machine.compiling import inline, inner, kernel, view
 from ensemble_kit.machine.elementary import weighted_sum
 from ensemble_kit.machine.instructions import closure_of
-from ensemble_kit.machine.team import ERRAND, JOB, claim, finish, post, wait_until_finished
+from ensemble_kit.machine.work_sharing import CALLBACK, JOB, claim, finish, post, wait_until_finished
 
 CHUNK = 512  # Rows that stay in the cache between loops.
 
@@ -29,9 +29,9 @@ def over_chunks(terms: Any) -> Callable[..., None]:
     """The body of a loss's kernel. The kernel itself must stand in the loss's module, to be cached.
 
     `terms(rows, start, weights, value)` is an inline function that writes the loss and the derivatives of
-    `len(weights)` rows. The body takes `(rows, steps, rate, first, last, values, board, n_parts)`: for chunks
-    `first` to `last`, it adds `rate * steps` (k or 0, n) to the scores and then calls `terms`. `values`
-    (n_parts, CHUNK) is scratch space; with a row for each chunk instead, it gets each row's loss.
+    `len(weights)` rows. The body takes `(rows, steps, rate, first, last, values, job_state, n_parts)`: for
+    chunks `first` to `last`, it adds `rate * steps` (k or 0, n) to the scores and then calls `terms`.
+    `values` (n_parts, CHUNK) is scratch space; with a row for each chunk instead, it gets each row's loss.
     """
 
     def run_part(
@@ -49,18 +49,18 @@ def over_chunks(terms: Any) -> Callable[..., None]:
 
     def run_parts(
         rows: LossArrays, steps: np.ndarray, rate: float, first: int, last: int, values: np.ndarray,
-        board: np.ndarray, n_parts: int,
+        job_state: np.ndarray, n_parts: int,
     ) -> None:  # fmt: skip
         job, ticket = (rows, steps, rate, first, last, values, n_parts), 0
         if n_parts > 1:
-            board[JOB], (board[JOB + 1], board[JOB + 2]) = ERRAND, closure(job)
-            ticket = post(board, n_parts)
+            job_state[JOB], (job_state[JOB + 1], job_state[JOB + 2]) = CALLBACK, closure(job)
+            ticket = post(job_state, n_parts)
         for part in range(n_parts):
-            if not ticket or claim(board, ticket, part):
+            if not ticket or claim(job_state, ticket, part):
                 compiled_part(rows, steps, rate, first, last, values, n_parts, part)
                 if ticket:
-                    finish(board, ticket, part)
-        wait_until_finished(board, ticket)
+                    finish(job_state, ticket, part)
+        wait_until_finished(job_state, ticket)
 
     for function in (run_part, run_parts):  # Machine code is linked by name, so each loss needs its own.
         function.__qualname__ = f"{terms.__name__}_{function.__name__}"

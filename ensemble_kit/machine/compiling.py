@@ -4,7 +4,7 @@ import functools
 import hashlib
 import logging
 import re
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -52,14 +52,6 @@ def repeated(compiled: Function) -> Function:
     Checking the types of some fifty arrays in each call would add a twentieth to the time of a small tree.
     """
     return backend.repeated(compiled)
-
-
-def compiled_for(case: Hashable, compiled: Function, *arguments: object) -> Function:
-    return compiled
-
-
-def call_compiled(compiled: Function, *arguments: object) -> Any:
-    return compiled(*arguments)
 
 
 def inner(function: Function, fastmath: set[str] | bool = False) -> Any:

@@ -9,10 +9,16 @@ from typing import Any
 import numpy as np
 
 from ensemble_kit.data.binning import POOLED, SPARSE
-from ensemble_kit.machine.compiling import call_compiled, compiled_for
+from ensemble_kit.machine.compiling import repeated
 from ensemble_kit.machine.memory import aligned_zeros
-from ensemble_kit.machine.team import IS_IDLE, SESSION, new_board
-from ensemble_kit.parallel import Standby, background, check_cancelled, n_threads, stand_by
+from ensemble_kit.machine.work_sharing import IS_IDLE, SESSION, new_job_state
+from ensemble_kit.parallel import (
+    WaitingThreads,
+    background,
+    check_cancelled,
+    n_threads,
+    offer_waiting_threads,
+)
 from ensemble_kit.trees.direct_search import grow_directly
 from ensemble_kit.trees.histogram import BLOCK_CODES, BLOCK_ROWS, BLOCK_STRIPS
 from ensemble_kit.trees.layout import Layout
@@ -125,6 +131,7 @@ class DirectGrower(Grower):
             codes=_NO_CODES, entry_codes=table.entry_codes.astype(np.uint16, copy=False)
         )
         self.packed = packed
+        self._kernel = repeated(grow_directly)
         self.direct = Direct(
             one_output=(1,) * (n_lanes == 2),
             knots=knots,
@@ -149,8 +156,7 @@ class DirectGrower(Grower):
 
     def _grow(self, rows: Rows) -> None:
         shared, resume = (self.table, self.packed, rows), False
-        grow = compiled_for(self.direct.one_output, grow_directly, *shared, self.growth, self.direct, resume)
-        while not grow(*shared, self.growth, self.direct, resume):
+        while not self._kernel(*shared, self.growth, self.direct, resume):
             resume, sets = True, self.growth.sets
             if 2 * self.growth.progress["n_words"][0] > len(sets):
                 self.growth = self.growth._replace(sets=np.tile(sets, 2))
@@ -173,8 +179,9 @@ class TeamGrower(Grower):
         n_shards = n_useful_threads(n_rows, n_cells, len(layout.places))
         super().__init__(table, rules, 2 * n_shards, 8 * (2 * n_groups + 2))
         self.layout, self.exchange = layout, exchange
+        self._kernel = repeated(grow_together)
         self.team = Team(
-            board=new_board(max(n_shards, n_groups)),
+            job_state=new_job_state(max(n_shards, n_groups)),
             histograms=aligned_zeros((len(self.growth.nodes), n_cells, 2), np.int64),
             shard_histograms=aligned_zeros((n_shards, n_cells, 2), np.int64),
             shard_totals=np.zeros((n_shards, 2), dtype=np.int64),
@@ -193,41 +200,42 @@ class TeamGrower(Grower):
         self._places = np.zeros(len(Rows._fields), dtype=np.uint64)
 
     def _grow(self, rows: Rows) -> None:
-        board = self.team.board
+        job_state = self.team.job_state
         if len(rows.counts):
             self._counts[:] = rows.counts
             rows = rows._replace(counts=self._counts)
         with self._exchanging() if self.exchange else self._alone as team:
             arguments, resume, is_finished = (self.table, self.layout, rows, self.growth, team), False, False
-            grow = compiled_for(None, grow_together, *arguments, resume, 0, 0)
-            board[IS_IDLE] = 0
+            job_state[IS_IDLE] = 0
             try:
-                self._call_helpers(grow, arguments, rows)
-                while not grow(*arguments, resume, 0, 0):
+                self._call_helpers(arguments, rows)
+                while not self._kernel(*arguments, resume, 0, 0):
                     resume = True
                     check_cancelled()
                 is_finished = True
             finally:
-                board[IS_IDLE] = 1
+                job_state[IS_IDLE] = 1
                 if not is_finished:
                     self._dismiss_helpers()
 
-    def _call_helpers(self, grow: Any, arguments: tuple[Any, ...], rows: Rows) -> None:
+    def _call_helpers(self, arguments: tuple[Any, ...], rows: Rows) -> None:
         """Waking a thread takes as long as a small tree. So helpers wait a moment for the next one, and
         serve it too if its rows are in the same buffers, as they are in boosting."""
         n_helpers = min(len(self.team.shard_totals), n_threads()) - 1
         if n_helpers:
-            has_moved = call_compiled(have_moved, rows, self._places)
+            has_moved = have_moved(rows, self._places)
             if has_moved or not self._helpers or any(helper.done() for helper in self._helpers):
                 self._dismiss_helpers()
-                session = int(self.team.board[SESSION])
+                session = int(self.team.job_state[SESSION])
                 self._helpers = [
-                    background(grow, *arguments, False, 1 + i, session) for i in range(n_helpers)
+                    background(grow_together, *arguments, False, 1 + i, session) for i in range(n_helpers)
                 ]
-                stand_by(Standby(self.team.board, 1 + n_helpers, self._dismiss_helpers))
+                offer_waiting_threads(
+                    WaitingThreads(self.team.job_state, 1 + n_helpers, self._dismiss_helpers)
+                )
 
     def _dismiss_helpers(self) -> None:
-        self.team.board[SESSION] += 1
+        self.team.job_state[SESSION] += 1
         self._helpers = []
 
     @contextlib.contextmanager

@@ -11,7 +11,7 @@ from typing import Any
 from ensemble_kit.data.binning import POOLED, SPARSE
 from ensemble_kit.machine.compiling import inline, inner, kernel
 from ensemble_kit.machine.instructions import call_back, prefetch
-from ensemble_kit.machine.team import (
+from ensemble_kit.machine.work_sharing import (
     JOB,
     next_ticket,
     post,
@@ -59,10 +59,10 @@ def grow_together(
     """As helper 0, lead the work on a tree for a while: return 1 if it is finished, 0 if not, and -1 if
     `exchange` failed. As any other helper, serve the leader until the session ends."""
     if helper:
-        ticket = next_ticket(team.board, 0, session)
+        ticket = next_ticket(team.job_state, 0, session)
         while ticket:
             work_on_job(table, layout, rows, growth, team, ticket, helper)
-            ticket = next_ticket(team.board, ticket, session)
+            ticket = next_ticket(team.job_state, ticket, session)
         return 0
 
     progress, n_shards, work = growth.progress[0], len(team.shard_totals), 0
@@ -212,10 +212,10 @@ def _run(
     slot: int,
     small: int,
 ) -> None:
-    team.board[JOB], team.board[JOB + 1], team.board[JOB + 2] = steps, slot, small
-    ticket = post(team.board, n_tasks)
+    team.job_state[JOB], team.job_state[JOB + 1], team.job_state[JOB + 2] = steps, slot, small
+    ticket = post(team.job_state, n_tasks)
     work_on_job(table, layout, rows, growth, team, ticket, 0)
-    wait_until_finished(team.board, ticket)
+    wait_until_finished(team.job_state, ticket)
 
 
 @kernel

@@ -7,8 +7,8 @@ import numpy as np
 from ensemble_kit.data.binning import DENSE, POOLED, SPARSE, threshold_between
 from ensemble_kit.machine.compiling import inline, inner, view
 from ensemble_kit.machine.instructions import assume, call_back, flatten, prefetch
-from ensemble_kit.machine.team import (
-    ERRAND,
+from ensemble_kit.machine.work_sharing import (
+    CALLBACK,
     JOB,
     claim,
     finish,
@@ -34,7 +34,7 @@ FROM_SHARDS = 1 << 7  # With COLLECT: add up the shards' histograms, rather than
 class Team(NamedTuple):
     """Buffers that the threads share."""
 
-    board: Any
+    job_state: Any
     histograms: Any  #: (n_slots, n_cells, 2)
     shard_histograms: Any  #: (n_shards, n_cells, 2)
     shard_totals: Any  #: (n_shards, 2)
@@ -53,7 +53,7 @@ class Team(NamedTuple):
 def work_on_job(table: Any, layout: Any, rows: Any, growth: Any, team: Any, ticket: int, helper: int) -> None:
     n_tasks = n_tasks_of(ticket)
     # What the leader has just written is far away. Asked for all at once, it takes one trip.
-    for slot in team.board[JOB + 1 : JOB + 3]:
+    for slot in team.job_state[JOB + 1 : JOB + 3]:
         prefetch(growth.choices, slot)
         prefetch(growth.nodes, slot)
         prefetch(growth.nodes, slot + 1)
@@ -62,9 +62,9 @@ def work_on_job(table: Any, layout: Any, rows: Any, growth: Any, team: Any, tick
     first = helper * n_tasks // len(team.shard_totals)  # A thread tries the same task first, for its cache.
     for turn in range(n_tasks):
         task = (first + turn) % n_tasks
-        if claim(team.board, ticket, task):
-            steps, slot, small = team.board[JOB], team.board[JOB + 1], team.board[JOB + 2]
-            if steps == ERRAND:
+        if claim(team.job_state, ticket, task):
+            steps, slot, small = team.job_state[JOB], team.job_state[JOB + 1], team.job_state[JOB + 2]
+            if steps == CALLBACK:
                 steps = call_back(slot, small, task)
             if steps & COLLECT:
                 _collect(layout, growth, team, helper, task, small, steps & FROM_SHARDS)
@@ -72,7 +72,7 @@ def work_on_job(table: Any, layout: Any, rows: Any, growth: Any, team: Any, tick
                 _search(table, layout, growth, team, task, slot, small)
             if 0 < steps < COLLECT:
                 _work_on_shard(table, layout, rows, growth, team, task, steps, slot, small)
-            finish(team.board, ticket, task)
+            finish(team.job_state, ticket, task)
 
 
 @view

@@ -14,7 +14,7 @@ import numpy as np
 
 import ensemble_kit as ek
 from ensemble_kit import parallel
-from ensemble_kit.data.validation import Intake
+from ensemble_kit.data.validation import InputValidator
 from ensemble_kit.machine.compiling import kernel
 from ensemble_kit.machine.vectors import add_to, repeat
 from ensemble_kit.trees.histogram import BLOCK_CODES, BLOCK_ROWS, BLOCK_STRIPS, count_bytes
@@ -172,7 +172,7 @@ def _count(layout, order, cells, block_cells, block_codes, histogram):
 def histogram_floor():
     """The root's histogram pass, beside as many additions in the first cache, and beside its reads."""
     work = generate(1_000_000, 28, 2, "c32")
-    data, _ = Intake(owner="", is_classifier=False).read(work.X, work.y)
+    data, _ = InputValidator(owner="", is_classifier=False).read(work.X, work.y)
     with parallel.threads(1):
         layout = ek.DecisionTreeRegressor(max_bins=255).prepare(data)._layout
     order, cells = np.arange(len(data), dtype=np.uint32), np.ones((len(data), 2), dtype=np.int64)

@@ -5,17 +5,17 @@ import numpy as np
 from numpy.testing import assert_allclose
 from scipy import sparse
 
-from ensemble_kit.data.validation import Intake
+from ensemble_kit.data.validation import InputValidator
 
 
 def read(X, y, weights=None, categorical=None, is_classifier=False):
-    intake = Intake(
+    validator = InputValidator(
         owner="test",
         is_classifier=is_classifier,
         multi_output=not is_classifier,
         categorical_features=categorical,
     )
-    return intake.read(X, y, weights)[0]
+    return validator.read(X, y, weights)[0]
 
 
 SETS = [4, 5]

@@ -15,7 +15,7 @@ from ensemble_kit.core.learner_settings import kind_of
 from ensemble_kit.data.containers import Table
 from ensemble_kit.data.dataset import Data
 from ensemble_kit.data.schema import Schema
-from ensemble_kit.data.validation import Intake, checked_weights, distinct_labels
+from ensemble_kit.data.validation import InputValidator, checked_weights, distinct_labels
 from ensemble_kit.protocols import WeakLearner
 
 CLASSIFICATION, REGRESSION = "classification", "regression"
@@ -132,7 +132,7 @@ def read_problem(
 def _read(
     task: str, schema: Schema | None, X: Table, y: ArrayLike, weights: ArrayLike | None = None
 ) -> tuple[Data, np.ndarray]:
-    data, present = Intake(owner="compare", is_classifier=task == CLASSIFICATION, schema=schema).read(
+    data, present = InputValidator(owner="compare", is_classifier=task == CLASSIFICATION, schema=schema).read(
         X, y, weights
     )
     # Other libraries' penalties depend on the scale of the weights, so they get them as the user gave them.
