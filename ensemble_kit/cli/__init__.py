@@ -7,6 +7,7 @@ compare.py, fit.py, predict.py, compile.py   the commands
 flags.py      the flags that commands share
 training.py   reads the training file, and describes it
 output.py     prints, and checks where results may be written
+csv_output.py writes predictions as CSV
 """
 
 import argparse

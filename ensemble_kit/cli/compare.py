@@ -10,12 +10,12 @@ import numpy as np
 
 from ensemble_kit.analysis.display.text import count
 from ensemble_kit.analysis.evaluation.models import default_models
+from ensemble_kit.cli.csv_output import open_csv
 from ensemble_kit.cli.flags import FILE_HELP, add_reading_flags, add_training_flags
 from ensemble_kit.cli.output import check_outputs, note_lines, say
 from ensemble_kit.cli.settings import Model, add_set_flag, configured
 from ensemble_kit.cli.training import TrainingFile
 from ensemble_kit.io.tables.training import Table
-from ensemble_kit.io.tables.writing import open_csv
 
 if TYPE_CHECKING:
     from ensemble_kit.analysis.comparison import Comparison

@@ -4,11 +4,11 @@ import argparse
 from pathlib import Path
 
 from ensemble_kit.analysis.display.text import count
+from ensemble_kit.cli.csv_output import open_csv
 from ensemble_kit.cli.flags import FILE_HELP, add_reading_flags, reading_options
 from ensemble_kit.cli.output import check_outputs, note_lines, say
 from ensemble_kit.io.tables.matching import stream_table
 from ensemble_kit.io.tables.records import Notes
-from ensemble_kit.io.tables.writing import open_csv
 
 SUMMARY = "write a saved model's prediction for each row of a file, as CSV"
 

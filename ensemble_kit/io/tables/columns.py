@@ -38,7 +38,7 @@ class ColumnReader:
             if column.dtype == object and column[:1000].map(pd.api.types.is_list_like).any():
                 raise TableError(f"Column {name} holds lists or records. Leave it out with --drop.")
             return self._without_missing_codes(column)
-        if values.look_like_codes(column):
+        if values.look_like_codes(column, {*MISSING, *self.missing}):
             notes.tell(f"Column {name} has digits that a number would lose, so it is read as categories.")
             return self.levels(block).as_series()
         if (numbers := self._plain_numbers(column)) is not None:
@@ -75,6 +75,14 @@ class ColumnReader:
     def levels(self, block: Block, real: frozenset[str] = frozenset()) -> Levels:
         """The column as categories. Words in `real` are categories even if they often mean "missing"."""
         missing = {*(MISSING | SPREADSHEET_ERRORS) - real, *self.missing}
+        if self.missing:  # A number among the codes is missing however it is spelt.
+            cells = pc.utf8_trim_whitespace(values.as_text(block.columns[self.name]).unique())
+            least, most = np.fmin(*(both := NUMBER.read(cells)).T), np.fmax(*both.T)
+            codes = NUMBER.choose(NUMBER.read(pa.array(list(self.missing))), None)
+            for code, value in zip(self.missing, codes, strict=True):
+                spellings = cells.filter((least == value) & (most == value)).to_pylist()
+                missing.update(spellings)
+                self.matched.update([code] if spellings else [])
         levels = Levels.of(block.columns[self.name], missing, block.lines, self.source.unit)
         self.matched.update(levels.missing)
         if errors := sorted(SPREADSHEET_ERRORS.intersection(levels.missing)):
@@ -87,7 +95,7 @@ class ColumnReader:
     def _without_missing_codes(self, column: pd.Series) -> pd.Series:
         """Matches by value, so that -999 is also -999.0 and -999,0."""
         kind = next((kind for kind in KINDS if column.dtype.kind in kind.dtype_kinds), None)
-        for code in self.missing:
+        for code in self.missing if column.dtype.kind != "b" else ():
             value = (
                 kind.choose(kind.read(pa.array([code])), self.reading.get(kind.option))[0] if kind else code
             )

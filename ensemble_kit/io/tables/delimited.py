@@ -59,7 +59,8 @@ def open_delimited(head: list[str], file: IO[str], request: Request) -> Source:
 def _find_separator(head: list[str], request: Request) -> str:
     import clevercsv
 
-    lines = [line.replace("\0", "") for line in head if line.strip()][:100]
+    lines = [line.replace("\0", "") for line in head if line.strip()]
+    lines = ([line for line in lines if line[0] != "#"] or lines)[:100]
     sample, candidates = "".join(lines), [",", ";", "\t", "|", request.trained.get("separator", ",")]
     if lines and " " in lines[0] and lines[0].strip() not in request.columns:  # Not one column of phrases.
         candidates.append(" ")
@@ -141,7 +142,6 @@ class Parser:
             pa.csv.ConvertOptions(
                 null_values=[""], strings_can_be_null=True, column_types=dict.fromkeys(names, pa.string())
             ),
-            memory_pool=pa.system_memory_pool(),
         )
         columns = dict(zip(names, table.columns, strict=True))
         if len(table) == n_lines:

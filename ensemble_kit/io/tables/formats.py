@@ -97,7 +97,8 @@ def _open_parquet(file: IO[bytes]) -> Iterator[Source]:
         index = [
             name for name in empty.index.names if name in parquet.schema_arrow.names and name not in empty
         ]
-        names = [*index, *map(str, empty.columns)]
+        if not (names := [*index, *map(str, empty.columns)]):
+            raise TableError("The file is empty.")
 
         def blocks() -> Iterator[Block]:
             row, n_rows = 1, max(1000, records.BLOCK_SIZE // (8 * len(names)))

@@ -11,10 +11,12 @@ import pyarrow.compute as pc
 from ensemble_kit.io.tables.records import Cells, quoted
 from ensemble_kit.io.tables.values import as_text, flags, is_in, tidy
 
+_MANY_ROWS = 20_000
+
 
 @attrs.frozen
 class Levels:
-    cells: pa.Array
+    cells: pa.Array  # They may repeat, in a long column where that is rare.
     codes: np.ndarray  # Each row's position in `cells`, or -1 if it is missing.
     missing: list[str]  # The cells that were taken to be missing.
     lines: np.ndarray
@@ -22,13 +24,21 @@ class Levels:
 
     @classmethod
     def of(cls, column: Cells, missing: Collection[str], lines: np.ndarray, unit: str) -> "Levels":
-        encoded = as_text(column).dictionary_encode().combine_chunks()
-        cells, codes = pc.ascii_trim_whitespace(encoded.dictionary), encoded.indices.to_numpy()
+        text = as_text(column)
+        sample = text.take(np.arange(0, len(text), 1 + len(text) // 1000))
+        if len(text) > _MANY_ROWS and len(sample.unique()) == len(
+            sample
+        ):  # Such as IDs: hashing gains nothing.
+            written, codes = text.combine_chunks(), np.arange(len(text))
+        else:
+            encoded = text.dictionary_encode().combine_chunks()
+            written, codes = encoded.dictionary, encoded.indices.to_numpy()
+        cells = pc.ascii_trim_whitespace(written)
         if (is_odd := ~flags(pc.ascii_is_printable(cells))).any():
             cells = pc.replace_with_mask(cells, is_odd, [*map(tidy, cells.filter(is_odd).to_pylist())])
         is_missing = is_in(cells, missing)
         found = cells.filter(is_missing).to_pylist()
-        if found or cells != encoded.dictionary:
+        if found or cells != written:
             merged = pc.if_else(is_missing, None, cells).dictionary_encode()
             cells, codes = merged.dictionary, merged.indices.fill_null(-1).to_numpy()[codes]
         return cls(cells, codes, found, lines, unit)

@@ -172,8 +172,11 @@ class _Feature:
             numbers = NUMBER.choose(read_numbers(truth_as_digits(levels.cells)), mark)
             exact = [int(text) if text.isdecimal() else n for text, n in zip(texts, numbers, strict=True)]
             found = [self.by_number.get(n) if c is None else c for c, n in zip(found, exact, strict=True)]
-        unseen = {text: int(n) for text, n, c in zip(texts, levels.counts, found, strict=True) if c is None}
-        self.n_unseen += sum(unseen.values())
+        unseen: Counter[str] = Counter()
+        for text, count, category in zip(texts, levels.counts.tolist(), found, strict=True):
+            if category is None:
+                unseen[text] += count
+        self.n_unseen += unseen.total()
         if len(self.examples) < 100:  # An ID column would fill the memory.
             self.examples.update(unseen)
         stored = np.fromiter([*found, None], dtype=object, count=len(found) + 1)

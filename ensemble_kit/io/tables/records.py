@@ -28,8 +28,8 @@ def _as_tuple(value: str | float | Sequence[str | float]) -> tuple[str, ...]:
 
 def _one_character(separator: str | None) -> str | None:
     separator = "\t" if separator in ("tab", r"\t") else separator
-    if separator is not None and len(separator) != 1:
-        raise TableError(f"The separator must be one character, or 'tab', not {separator!r}.")
+    if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
+        raise TableError(f"The separator must be one plain character, or 'tab', not {separator!r}.")
     return separator
 
 

@@ -30,7 +30,8 @@ HAS_DIGIT = "(?is).*(?:[0-9\N{FULLWIDTH DIGIT ZERO}-\N{FULLWIDTH DIGIT NINE}∞]
 CURRENCIES = "$€£¥₹"
 
 _UNIT = (
-    r"^(?P<number>[-+(\x{2212}]?[\d.,' ]*\d)(?P<unit>(?: [A-Za-zÀ-\x{ffff}]|[a-zµμ]| ?°)[^\s\d]{0,9}[23]?)$"
+    r"^(?P<number>[-+\x{2212}$€£¥₹]{0,2}[\d.,' ]*\d)"
+    r"(?P<unit>(?: [A-Za-zÀ-\x{ffff}]|[a-zµμ]| ?°)[^\s\d]{0,9}[23]?)$"
 )
 _RESPELLINGS = {
     "[\N{MINUS SIGN}\N{EN DASH}]": "-",
@@ -191,7 +192,7 @@ def whole_if_possible(numbers: pd.Series, text: pa.ChunkedArray | None = None) -
     """Integers where every value is one, so that the labels 1 and 1.0 are the same."""
     array = numbers.to_numpy()
     if (array == np.round(array)).all():
-        if np.abs(array).max() < 2**53:
+        if max(array.max(), -array.min()) < 2**53:
             return numbers.astype(np.int64)
         if text is not None:  # Too long for a float to keep every digit.
             with contextlib.suppress(pa.ArrowInvalid):
@@ -199,26 +200,22 @@ def whole_if_possible(numbers: pd.Series, text: pa.ChunkedArray | None = None) -
     return numbers
 
 
-def look_like_codes(column: pa.ChunkedArray) -> bool:
+def look_like_codes(column: pa.ChunkedArray, missing: Collection[str]) -> bool:
     """Whether a number would lose digits: the zeros that lead a postcode, or the end of a very long ID."""
-    if (
-        sum(
-            not cell.strip().isdigit()
-            for cell in column[:20].drop_null().to_pylist()
-            if cell.strip() not in MISSING
-        )
-        > 10
-    ):
+    first = [cell.strip() for cell in column[:20].drop_null().to_pylist()]
+    if sum(not cell.isdigit() and cell not in missing for cell in first) > 10:
+        return False
+    lengths = pc.binary_length(column)
+    may_be_padded = pc.and_(pc.less(column, "1"), pc.greater(lengths, 1))  # It begins with 0, or a space.
+    if not pc.any(pc.or_(may_be_padded, pc.greater(lengths, 19))).as_py():
         return False
     cells = pc.ascii_trim_whitespace(column.drop_null())
+    if not len(cells := cells.filter(~is_in(cells, missing))):
+        return False
     digits, lengths = flags(pc.ascii_is_decimal(cells)), np.array(pc.binary_length(cells))
     padded = digits & (lengths > 1) & flags(pc.starts_with(cells, "0"))
-    if not padded.any() and lengths.max(initial=0) < 20:
-        return False
-    present = ~is_in(cells, MISSING)
-    digits, lengths, padded = digits[present], lengths[present], padded[present]
     # One 007 among amounts of all lengths is only a number.
-    is_padded = padded.mean() > 0.1 or np.isin(lengths, lengths[padded]).mean() > 0.9
+    is_padded = padded.any() and (padded.mean() > 0.1 or np.isin(lengths, lengths[padded]).mean() > 0.9)
     return bool((is_padded and digits.mean() >= 0.9) or (lengths.max() > 19 and digits.all()))
 
 

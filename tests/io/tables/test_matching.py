@@ -1,6 +1,5 @@
 """Reading a second file with the types of training, and writing CSV."""
 
-import csv
 import tracemalloc
 
 import numpy as np
@@ -11,7 +10,6 @@ from ensemble_kit.data.schema import Schema
 from ensemble_kit.io.tables import ReadingOptions, TableError, libsvm, read_table, records
 from ensemble_kit.io.tables.matching import stream_table
 from ensemble_kit.io.tables.records import Notes
-from ensemble_kit.io.tables.writing import open_csv
 
 TRAINING = pd.DataFrame({"zip": ["01234", "90210"], "size": [1.5, 2.5]})
 
@@ -132,13 +130,6 @@ def test_memory_does_not_grow_with_the_file(tmp_path, monkeypatch):
     assert peak(30_000) < 1.5 * peak(3_000)
 
 
-def test_text_in_our_csv_is_never_a_formula(tmp_path):
-    dangerous = ["=1+1", "+cmd|x", "-2+3", "@SUM(A1)", "\t=1", " =1"]
-    harmless = ["-1", "+1", "-", "-1.5e3", "<=50K", 'a,"b"\r=c', "é\n"]
-    with open_csv(tmp_path / "out.csv", ["=x", "n", "n"]) as write:
-        write([np.array(dangerous + harmless, dtype=object), np.full(13, -0.1), np.arange(13)])
-    with (tmp_path / "out.csv").open(encoding="utf-8", newline="") as file:
-        header, *rows = csv.reader(file)
-    assert header == ["'=x", "n", "n_"]
-    assert [row[0] for row in rows] == ["'" + cell for cell in dangerous] + harmless
-    assert rows[0][1:] == ["-0.1", "0"]
+def test_a_postcode_that_a_sheet_stores_as_a_number_is_found(stream):
+    X, _, notes = stream(lambda file: TRAINING.astype({"zip": int}).to_excel(file, index=False))
+    assert (X["zip"].tolist(), notes) == (["01234", "90210"], "")

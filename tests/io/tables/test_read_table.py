@@ -10,7 +10,7 @@ import pandas as pd
 import pytest
 from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
-from ensemble_kit.io.tables import TableError, TableWarning, libsvm, read_table, records
+from ensemble_kit.io.tables import TableError, TableWarning, levels, libsvm, read_table, records
 from tests.real_data import data_path
 
 pytestmark = pytest.mark.filterwarnings("error::ensemble_kit.io.tables.TableWarning")
@@ -221,6 +221,7 @@ def test_columns_of_one_name_are_both_kept(read):
         (["12%", "7.5 %"], [0.12, 0.075]),
         (["inf", "-Infinity", "0.1"], [np.inf, -np.inf, 0.1]),
         ([f"{mass}.5 kg" for mass in range(12)], np.arange(12) + 0.5),
+        ([f"${price}k" for price in range(12)], range(12)),
         (["9007199254740993", "1"], [9007199254740993, 1]),
         (["007", *map(str, range(5, 2000, 50))], [7, *range(5, 2000, 50)]),
     ],
@@ -449,6 +450,8 @@ def test_any_character_can_be_the_separator(read, separator):
 def test_a_missing_code_matches_by_value_and_one_that_matches_nothing_is_reported(read):
     text = "a;b;c;y\n-1,0;-1.00;-1;0\n2,5;0.5;3;1\n"
     assert read(text, missing=-1)[0].isna().to_numpy().tolist() == [[True] * 3, [False] * 3]
+    assert read("a,y\nx,1\n-1.0,2\nz,3\nw,4\n", missing=-1)[0]["a"].isna().tolist() == [0, 1, 0, 0]
+    assert read("a,y\n012,1\n" + "none,2\n" * 15, missing="none")[0]["a"][0] == "012"
     with pytest.warns(TableWarning, match="No cell matches --missing '-2'"):
         read(text, missing=["-1", "-2"])
 
@@ -518,3 +521,18 @@ def test_the_frame_can_be_changed_in_place(read):
     X.loc[0, ["size", "rooms"]] = 7
     y[0] = "no"
     assert X.loc[0, ["size", "rooms"]].tolist() == [7, 7]
+
+
+def test_comments_do_not_hide_that_spaces_separate(read):
+    with pytest.warns(TableWarning, match="above the table"):
+        assert_clean(*read("#houses\n" + SPELLINGS["spaces"]))
+
+
+@pytest.mark.parametrize("many_rows", [10, 10**6])
+def test_a_column_of_distinct_cells_reads_the_same_however_long(column, monkeypatch, many_rows):
+    monkeypatch.setattr(levels, "_MANY_ROWS", many_rows)
+    ids = [f"A{row}" for row in range(50)]
+    assert column([*ids, " B", "NA"]).fillna("").tolist() == [*ids, "B", ""]
+    assert column([f"${row}" for row in range(50)]).tolist() == list(range(50))
+    with pytest.raises(TableError, match="line 52 has 'x'"):
+        column([*range(50), "x"])
