@@ -20,7 +20,7 @@ from ensemble_kit.trees.split import best_cut, copy_cell, key_of
 
 N_RANKS = 64  # Levels are ordered by a counting sort. Rank 0 is for code 0.
 _MIDDLE = N_RANKS // 2
-_LEVELS_PER_ROW = 128
+_LEVELS_PER_ROW = 24
 _ENOUGH_ROWS = 10
 _STANDARD_ERRORS = 2.0
 

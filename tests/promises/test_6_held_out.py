@@ -79,14 +79,21 @@ def test_a_category_of_one_row_does_not_show_a_member_that_rows_target(cls):
 @having("n_iter_no_change")
 def test_validation_sees_no_progress_on_noise(cls):
     X, y = noise(cls)
-    losses = []
-    make(
-        cls,
-        n_estimators=40,
-        n_iter_no_change=40,
-        callback=lambda r: losses.append(r.metrics["validation_loss"]),
-    ).fit(X, y)
-    assert min(losses) > 0.95 * losses[0]
+
+    def validation_losses(table):
+        losses = []
+        make(
+            cls,
+            n_estimators=40,
+            n_iter_no_change=40,
+            callback=lambda r: losses.append(r.metrics["validation_loss"]),
+        ).fit(table, y)
+        return losses
+
+    losses = validation_losses(X)
+    # AdaBoost.R2 starts with one whole tree of noise, which its median improves on without any leak.
+    reference = min(validation_losses(X[["x"]])) if cls is ek.AdaBoostRegressor else losses[0]
+    assert min(losses) > 0.95 * reference
     assert losses[-1] > losses[0] or cls.learner_kind is None  # Votes and medians need not get worse.
 
 

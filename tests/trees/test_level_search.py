@@ -59,7 +59,7 @@ class PooledAudit(Audit):
         noises = harmonic * (means[:, 0] - means[:, 1]) ** 2
         sure = signals.sum() - 2 * np.sqrt(4 / 3 * (noises**2).sum())
         nothing = 0.0, 0.0, np.full(len(rows), np.nan)
-        if sure <= 0 or len(rows) < (n_codes - 1) / (1 if self.task.is_gradient else 128):
+        if sure <= 0 or len(rows) < (n_codes - 1) / (1 if self.task.is_gradient else 24):
             return nothing
         output = signals.argmax()
         variance = signals[output] / (4 * harmonic).sum()
