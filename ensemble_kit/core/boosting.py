@@ -93,18 +93,14 @@ class Boosting(Ensemble):
         """`scoring`. The scorer gets a copy of the model that answers for `data.X` from the known scores."""
         if self.scoring is None:
             return None
-        from sklearn.metrics import check_scoring
-
-        scorer = check_scoring(scoring=self.scoring)
-        y = data.y if data.classes is None else data.classes[data.y]
-        weights = {"sample_weight": data.weights} if data.is_weighted else {}
+        scorer = self.scorer_on(data)
 
         def metric(scores: np.ndarray) -> float:
             model = copy.copy(self)
             model.committee_ = run.committee()
             view = copy.copy(model)
             vars(view)["raw_scores"] = lambda X: scores.copy() if X is data.X else model.raw_scores(X)
-            score = float(scorer(view, data.X, y, **weights))
+            score = float(scorer(view))
             if math.isnan(score):
                 raise ValueError(
                     f"scoring={self.scoring!r} gave NaN on the {len(data)} rows that it measures. "
@@ -113,6 +109,15 @@ class Boosting(Ensemble):
             return score
 
         return metric
+
+    def scorer_on(self, data: Data) -> Callable[..., float]:
+        """`scoring` of these rows, as a function of a model. Any keywords go on to the scorer."""
+        from sklearn.metrics import check_scoring
+
+        scorer = check_scoring(scoring=self.scoring)
+        y = data.y if data.classes is None else data.classes[data.y]
+        weights = {"sample_weight": data.weights} if data.is_weighted else {}
+        return lambda model, **keywords: scorer(model, data.X, y, **weights, **keywords)
 
     def split(self, run: Run, seed: int) -> tuple[np.ndarray, np.ndarray]:
         """The positions in `run.data` of training and validation rows."""

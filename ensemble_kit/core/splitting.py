@@ -20,16 +20,17 @@ class Splitter(Protocol):
 def hold_out(data: Data, fraction: float, seed: int) -> Split:
     """Training and validation rows. Each class gives the same share, and keeps a row to learn from.
 
-    Copies of a row stay on one side.
+    `row_arrays["strata"]` can stand in for the classes. Copies of a row stay on one side.
     """
     units, first = _units(data)
-    y = data.y[first]
+    y = data.row_arrays.get("strata", data.y)[first]
+    is_stratified = data.classes is not None or "strata" in data.row_arrays
     order = np.random.default_rng([seed, 3]).permutation(len(y))
-    if data.classes is not None:
+    if is_stratified:
         order = order[np.argsort(y[order], kind="stable")]
     is_held = np.empty(len(y), dtype=bool)
     is_held[order] = np.diff(np.floor(np.arange(len(y) + 1) * fraction + 1e-9)) > 0
-    if data.classes is not None:
+    if is_stratified:
         is_held[order[np.flatnonzero(np.diff(y[order], prepend=-1))]] = False
     return np.flatnonzero(~is_held[units]), np.flatnonzero(is_held[units])
 

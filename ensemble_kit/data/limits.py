@@ -11,6 +11,8 @@ MAX_ROWS_TIMES_CLASSES = 2**32
 MAX_CATEGORIES = 2**24
 # Independent members are all planned before the first is fitted.
 MAX_BAGS = 1_000_000
+# In one query. Rows of equal score are ranked in pairs, one for each two of their relevances.
+MAX_RELEVANCES = 10_000
 
 
 def check_limit(count: int, limit: int, what: str) -> None:
