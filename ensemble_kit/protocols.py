@@ -81,6 +81,11 @@ class Task:
         return given.weighted if isinstance(given, _OwnTargets) else given
 
     @property
+    def learns_y(self) -> bool:
+        """Whether the targets are the data's own."""
+        return isinstance(self._weighted_targets, _OwnTargets)
+
+    @property
     def targets(self) -> np.ndarray:
         """(n, k) without the weights; 0 where the weight is 0."""
         given = self._weighted_targets

@@ -113,6 +113,9 @@ class StumpTrainer:
         return np.where(counts == 0, 0, np.where(is_rare, N_CODES - 1, np.arange(N_CODES - 1)))
 
     def fit_member(self, task: Task, out: np.ndarray | None = None) -> Stump:
+        if not (task.learns_y or np.array_equal(task.labels, self._labels)):
+            relabelled = attrs.evolve(self.data, y=task.labels)
+            return StumpTrainer(relabelled, self.n_steps, self.use_gini).fit_member(task, out)
         if len(self.statistics) and task.counts is not None and not self._is_for_one_draw:
             # A row that is left out of the bag must not reach the stump through a category's mean either.
             return StumpTrainer(self.data, self.n_steps, self.use_gini, task).fit_member(task, out)

@@ -6,6 +6,7 @@ from typing import Any
 
 import attrs
 import numpy as np
+from sklearn.base import is_classifier
 
 from ensemble_kit.data.binning import Binned, bin_columns
 from ensemble_kit.data.dataset import Data
@@ -29,12 +30,14 @@ from ensemble_kit.trees.records import Rows, Table
 from ensemble_kit.trees.tree import Tree
 
 _MAX_HISTOGRAM_BYTES = 1 << 29  # Beyond this, the direct search is the better way.
-_NO_COUNTS, _NO_OUT, _NO_CENTRE = np.empty(0, dtype=np.int32), np.empty(0), np.zeros(1)
+_NO_COUNTS, _NO_OUT = np.empty(0, dtype=np.int32), np.empty(0)
 
 
 class TreeTrainer:
     def __init__(self, settings: Any, data: Data) -> None:
         self.settings, self.data = settings, data
+        #: None for a regression tree, even in a classifier.
+        self.classes = data.classes if is_classifier(settings) else None
         self.encoder = Encoder(data)
         self.encoding, grades = self.encoder.fit()
         binned = self.bin_columns(grades)
@@ -50,7 +53,7 @@ class TreeTrainer:
         if binned.codes.dtype != np.uint8:  # No team can use them: pack them on all threads, and free them.
             self._packed  # noqa: B018
             self.table = self.table._replace(codes=binned.codes[:0].copy())
-        self._idle: dict[tuple[bool, bool], list[Grower]] = {}
+        self._idle: dict[tuple[bool, bool, int], list[Grower]] = {}
         self._lock = threading.Lock()
 
     def bin_columns(self, grades: np.ndarray) -> Binned:
@@ -63,11 +66,12 @@ class TreeTrainer:
         if has_own_statistics:
             encoding, grades = self.encoder.fit(task.counts, task.seed)
             statistics = grades + 1
-        idle = self._idle.setdefault((task.is_gradient, has_own_statistics), [])
+        is_regression = task.is_gradient or self.classes is None
+        n_outputs = task.weighted_targets.shape[1] if is_regression else self.n_outputs
+        idle = self._idle.setdefault((task.is_gradient, has_own_statistics, n_outputs), [])
         with self._lock:
-            grower = idle.pop() if idle else self._new_grower(task.is_gradient, has_own_statistics)
+            grower = idle.pop() if idle else self._new_grower(task.is_gradient, has_own_statistics, n_outputs)
 
-        n_outputs = 1 if task.is_gradient else self.n_outputs
         writes_out = (
             out is not None
             and grower.places_all_rows
@@ -80,7 +84,7 @@ class TreeTrainer:
             weights=plain(task.weights, float),
             counts=_NO_COUNTS if task.counts is None else plain(task.counts, np.int32),
             statistics=statistics,
-            centre=_NO_CENTRE if task.is_gradient else self._centre,
+            centre=np.zeros(n_outputs) if is_regression and not task.learns_y else self._centre,
             out=out[:, 0] if out is not None and writes_out else _NO_OUT,
         )
         self._check_shapes(rows, n_outputs, out)
@@ -108,7 +112,7 @@ class TreeTrainer:
             if writes_out:
                 growth.leaf_values[leaves] = tree.values
                 fill_outputs(growth, 0, growth.spans.shape[1], rows.out)
-        elif task.keeps_examples and not task.is_gradient and self.data.classes is None:
+        elif task.keeps_examples and not task.is_gradient and self.classes is None:
             tree = self._with_examples(tree, grower, leaves, rows, task)
         idle.append(grower)
         if out is not None and not writes_out:
@@ -132,15 +136,9 @@ class TreeTrainer:
         ):
             raise ValueError(f"The task's counts must draw at least one of the {n_rows} rows.")
 
-    def _new_grower(self, is_gradient: bool, has_own_statistics: bool) -> Grower:
+    def _new_grower(self, is_gradient: bool, has_own_statistics: bool, n_outputs: int) -> Grower:
         """Chosen from the shape of the problem alone, so that the threads have no say in the result."""
-        rules = make_rules(
-            self.settings,
-            self.data.n_total,
-            1 if is_gradient else self.n_outputs,
-            is_gradient,
-            self.data.classes is not None,
-        )
+        rules = make_rules(self.settings, self.data.n_total, n_outputs, is_gradient, self.classes is not None)
         n_cells = (self.table.columns["n_bins"] + 1).sum()
         suits_team = (
             self.table.codes.dtype == np.uint8
@@ -172,9 +170,9 @@ class TreeTrainer:
     def _centre(self) -> np.ndarray:
         """Penalties shrink leaves toward it: 0, or equal shares. Without them it only saves precision."""
         is_penalised = self.settings.l1_regularization or self.settings.l2_regularization
-        if self.data.classes is not None:
+        if self.classes is not None:
             return np.full(self.n_outputs, 1 / len(self.data.classes) if is_penalised else 0.0)
-        return np.zeros(self.n_outputs) if is_penalised else np.median(self.data.targets, axis=0)
+        return np.zeros(self.data.targets.shape[1]) if is_penalised else np.median(self.data.targets, axis=0)
 
     def _refit_leaves(self, tree: Tree, grower: Grower, leaves: np.ndarray, task: Task) -> Tree:
         assert task.leaf_value is not None
@@ -189,7 +187,7 @@ class TreeTrainer:
 
     def _shared_values(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         """A `Tree`'s `values` and `value_rows`, for leaves that hold the user's own target."""
-        if self.data.classes is None:
+        if self.classes is None:
             return values, None
         n_classes = len(self.data.classes)
         shares, value_rows = np.empty((len(values), n_classes)), np.empty(len(values), dtype=np.int32)
@@ -198,7 +196,7 @@ class TreeTrainer:
 
     def _with_examples(self, tree: Tree, grower: Grower, leaves: np.ndarray, rows: Rows, task: Task) -> Tree:
         picked = grower.random_rows(rows, task.seed).take(leaves)
-        deviations = (self.data.targets.T.take(picked, axis=1).T - tree.values) / tree.scale
+        deviations = (task.targets.T.take(picked, axis=1).T - tree.values) / tree.scale
         if np.abs(deviations).max() <= 1e-15:
             return tree
         return attrs.evolve(tree, deviations=deviations.astype(np.float32, order="C"))
