@@ -24,7 +24,7 @@ from ensemble_kit.analysis.evaluation.results import Results
 from ensemble_kit.analysis.evaluation.score_plot import score_panel
 from ensemble_kit.core.settings import SEED, draw_seed
 from ensemble_kit.data.containers import Table
-from ensemble_kit.parallel import uses_processes
+from ensemble_kit.jit.parallel import uses_processes
 from ensemble_kit.protocols import WeakLearner
 
 __all__ = ["DEFAULT_NAMES", "Comparison", "NotApplicable", "Study", "compare", "default_models", "infer_task"]

@@ -11,7 +11,7 @@ from ensemble_kit.core.configured import Configured
 from ensemble_kit.core.errors import as_learner_error
 from ensemble_kit.core.votes import vote
 from ensemble_kit.data.dataset import Data
-from ensemble_kit.parallel import each, n_threads
+from ensemble_kit.jit.parallel import each, n_threads
 from ensemble_kit.protocols import Member
 
 #: Maps each row of a member's output (n, k) by itself, so it can also be applied to a tree's leaves.

@@ -41,8 +41,8 @@ from ensemble_kit.core.validation import Validation
 from ensemble_kit.data.containers import Table
 from ensemble_kit.data.dataset import Data
 from ensemble_kit.data.validation import InputValidator
+from ensemble_kit.jit.parallel import threads
 from ensemble_kit.losses.adapter import flat
-from ensemble_kit.parallel import threads
 from ensemble_kit.protocols import FastLearner, Learner, Member, Task
 
 if_staged = available_if(lambda self: self.aggregation.rule != "learned")

@@ -6,7 +6,7 @@ import numpy as np
 
 from ensemble_kit.data.containers import take_columns
 from ensemble_kit.data.dataset import Data
-from ensemble_kit.parallel import threads
+from ensemble_kit.jit.parallel import threads
 
 
 class Explainable:

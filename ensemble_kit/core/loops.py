@@ -13,7 +13,7 @@ from ensemble_kit.core.progress import progress_bar
 from ensemble_kit.core.run import Round, Run, Turn, margins
 from ensemble_kit.core.tasks import replay
 from ensemble_kit.core.validation import Validation
-from ensemble_kit.parallel import check_cancelled, spread, uses_processes
+from ensemble_kit.jit.parallel import check_cancelled, spread, uses_processes
 from ensemble_kit.protocols import Member
 
 if TYPE_CHECKING:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ensemble_kit.machine.compiling import brief_kernel, kernel, summing_kernel
+from ensemble_kit.jit.compiling import brief_kernel, kernel, summing_kernel
 from ensemble_kit.trees.growth import scramble
 
 

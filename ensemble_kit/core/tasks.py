@@ -6,7 +6,7 @@ import numpy as np
 
 from ensemble_kit.core.members import Abreast
 from ensemble_kit.data.dataset import Data
-from ensemble_kit.parallel import each, n_threads
+from ensemble_kit.jit.parallel import each, n_threads
 from ensemble_kit.protocols import Member, Task, Trainer
 
 

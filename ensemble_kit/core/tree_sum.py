@@ -15,7 +15,7 @@ from ensemble_kit.data.schema import Schema
 from ensemble_kit.data.validation import label_positions
 from ensemble_kit.ensembles.starting_point import StartingPoint
 from ensemble_kit.losses import Link
-from ensemble_kit.trees.explainer import Explainer, Term
+from ensemble_kit.trees.shap.explainer import Explainer, Term
 from ensemble_kit.trees.tree import Tree
 
 _PREDICTING = ("predict", "predict_proba", "decision_function", "probabilities", "predictions", "aggregate")

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ensemble_kit.machine.compiling import kernel
-from ensemble_kit.machine.vectors import load, repeat, store, where
+from ensemble_kit.jit.compiling import kernel
+from ensemble_kit.jit.vectors import load, repeat, store, where
 
 
 def vote(output: np.ndarray) -> np.ndarray:

@@ -7,10 +7,10 @@ import numpy as np
 from numpy import uint64 as unsigned
 
 from ensemble_kit.data.encoding import N_GRADES, Encoder
-from ensemble_kit.machine.compiling import inline, inner, kernel
-from ensemble_kit.machine.instructions import bit_count, bit_length, opaque
-from ensemble_kit.machine.vectors import bits_of, load, repeat, store
-from ensemble_kit.parallel import each
+from ensemble_kit.jit.compiling import inline, inner, kernel
+from ensemble_kit.jit.instructions import bit_count, bit_length, opaque
+from ensemble_kit.jit.parallel import each
+from ensemble_kit.jit.vectors import bits_of, load, repeat, store
 
 DENSE, STATISTIC, SPARSE, POOLED = range(4)
 LISTED_SHARE = 0.2
@@ -27,7 +27,7 @@ COLUMN = np.dtype(
         ("usual_code", np.int64),  # The most common code; in sparse storage, that of rows with no entry.
         ("n_unusual", np.int64),  # How many rows have another code.
         ("rank", np.int64),  # From 1, among the columns that vary, so that constant ones (0) affect no seed.
-        ("is_listed", np.int64),  # Nearly all rows have the usual code: see `trees.layout.Layout`.
+        ("is_listed", np.int64),  # Nearly all rows have the usual code: see `trees.histogram.layout.Layout`.
     ]
 )
 

@@ -11,7 +11,7 @@ from ensemble_kit.data.columns import RawColumn
 from ensemble_kit.data.containers import is_sparse, take_rows
 from ensemble_kit.data.duplicates import find_copies
 from ensemble_kit.data.schema import Schema
-from ensemble_kit.machine.compiling import kernel
+from ensemble_kit.jit.compiling import kernel
 
 Cached = TypeVar("Cached")
 

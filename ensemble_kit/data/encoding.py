@@ -17,10 +17,10 @@ import attrs
 import numpy as np
 
 from ensemble_kit.data.dataset import Data
-from ensemble_kit.machine.compiling import kernel
-from ensemble_kit.machine.elementary import weighted_sum
-from ensemble_kit.machine.instructions import opaque
-from ensemble_kit.machine.vectors import join, load, store
+from ensemble_kit.jit.compiling import kernel
+from ensemble_kit.jit.elementary import weighted_sum
+from ensemble_kit.jit.instructions import opaque
+from ensemble_kit.jit.vectors import join, load, store
 
 MAX_SET_LEVELS = 31  # With missing values, a set then fits in 32 bits.
 MAX_POOLED_LEVELS = 2**15 - 1  # A code and its half then fit in 16 bits.

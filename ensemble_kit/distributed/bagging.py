@@ -28,7 +28,7 @@ from ensemble_kit.distributed.tasks import (
     watch,
     worker_addresses,
 )
-from ensemble_kit.parallel import threads
+from ensemble_kit.jit.parallel import threads
 
 # In fewer rows, trees treat some categories differently, and such trees cannot be packed with the others.
 _LEAST_GROUP_ROWS = 100

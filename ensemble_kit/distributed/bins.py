@@ -7,7 +7,7 @@ import attrs
 import numpy as np
 
 from ensemble_kit.data.binning import count_below, find_bins, threshold_between
-from ensemble_kit.machine.compiling import kernel
+from ensemble_kit.jit.compiling import kernel
 
 _SKETCH_POINTS = 2048
 _MOST_REPEATS = 1 << 18

@@ -19,7 +19,7 @@ from ensemble_kit.distributed.refusals import MAX_BINS
 from ensemble_kit.distributed.shard import Packed, Packing, ShardLearner, join
 from ensemble_kit.distributed.survey import Survey, survey_table
 from ensemble_kit.distributed.tasks import RunningTask, fitted_state, holding, progress, worker_addresses
-from ensemble_kit.parallel import threads
+from ensemble_kit.jit.parallel import threads
 
 
 def fit_boosting(

@@ -13,7 +13,7 @@ from distributed import Client, Future, secede
 
 from ensemble_kit.distributed.exchange import Exchange
 from ensemble_kit.distributed.tasks import RunningTask, holding, watch, worker_addresses
-from ensemble_kit.parallel import threads
+from ensemble_kit.jit.parallel import threads
 
 _MAX_ATTEMPTS = 4
 _GRACE_SECONDS = 5.0  # A task that fails hangs up first, so its error can arrive after its partners' news.

@@ -9,7 +9,7 @@ import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
 from ensemble_kit.distributed.partitions import shared, whole_rows
-from ensemble_kit.parallel import threads
+from ensemble_kit.jit.parallel import threads
 
 
 def predict(model: Any, X: Any, method: str = "predict") -> Any:

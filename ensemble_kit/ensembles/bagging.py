@@ -29,9 +29,9 @@ from ensemble_kit.data.limits import MAX_BAGS, check_limit
 from ensemble_kit.ensembles.bags.draws import Bag, Bootstrap, plan_bags
 from ensemble_kit.ensembles.bags.out_of_bag import OutOfBagScores, rows_checksum
 from ensemble_kit.ensembles.bags.permutation import permutation_importances
+from ensemble_kit.jit.parallel import threads
 from ensemble_kit.learners import DecisionTreeClassifier, DecisionTreeRegressor
 from ensemble_kit.losses.adapter import flat
-from ensemble_kit.parallel import threads
 from ensemble_kit.protocols import Data, Learner, Member, Task
 
 BOOTSTRAP = BOOLEAN | one_of("auto", "unique", "partition", "balanced") | having("a Sampler", "draw")

@@ -9,9 +9,9 @@ from ensemble_kit.core import Run, Turn, estimator_class
 from ensemble_kit.core.settings import fitted, setting
 from ensemble_kit.data.dataset import Data
 from ensemble_kit.ensembles.bagging import BOOTSTRAP, BaggingClassifier, BaggingRegressor
+from ensemble_kit.jit.parallel import blocks, each, threads
 from ensemble_kit.learners import DecisionTreeClassifier, DecisionTreeRegressor
 from ensemble_kit.learners.tree import FEATURE_COUNT, TreeSettings
-from ensemble_kit.parallel import blocks, each, threads
 from ensemble_kit.protocols import Learner, Task
 from ensemble_kit.trees.tree import Tree
 

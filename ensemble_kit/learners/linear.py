@@ -11,8 +11,8 @@ from ensemble_kit.core.settings import check_settings, number, setting
 from ensemble_kit.data.dataset import Data
 from ensemble_kit.data.limits import check_limit
 from ensemble_kit.data.numeric import NumericEncoding
+from ensemble_kit.jit.compiling import kernel
 from ensemble_kit.learners.standalone import StandaloneRegressor
-from ensemble_kit.machine.compiling import kernel
 from ensemble_kit.protocols import Task
 
 MAX_COLUMNS = 10_000  # The normal equations take the square of this in memory, and its cube in time.

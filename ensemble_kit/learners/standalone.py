@@ -11,7 +11,7 @@ from ensemble_kit.core.scoring import Scorable
 from ensemble_kit.core.settings import COLLECTION, NONE, draw_seed, fitted, setting
 from ensemble_kit.data.schema import Schema
 from ensemble_kit.data.validation import InputValidator
-from ensemble_kit.parallel import threads
+from ensemble_kit.jit.parallel import threads
 from ensemble_kit.protocols import Task, Trainer
 
 

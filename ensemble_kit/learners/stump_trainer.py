@@ -6,15 +6,14 @@ import numpy as np
 from ensemble_kit.data.binning import DENSE, SPARSE, bin_columns, threshold_between
 from ensemble_kit.data.dataset import Data
 from ensemble_kit.data.encoding import Encoder, look_up
+from ensemble_kit.jit.memory import plain
+from ensemble_kit.jit.parallel import each, n_threads
 from ensemble_kit.learners.stump_grid import Grid
-from ensemble_kit.machine.memory import plain
-from ensemble_kit.parallel import each, n_threads
 from ensemble_kit.protocols import Task
-from ensemble_kit.trees.class_histogram import complete, count_classes
-from ensemble_kit.trees.layout import lay_out
+from ensemble_kit.trees.histogram.layout import lay_out
 from ensemble_kit.trees.records import SPLIT, Table
-from ensemble_kit.trees.sorted_bins import CUT, SortedBins
-from ensemble_kit.trees.stump_search import (
+from ensemble_kit.trees.stump.class_histogram import complete, count_classes
+from ensemble_kit.trees.stump.search import (
     N_CODES,
     Search,
     Weights,
@@ -23,6 +22,7 @@ from ensemble_kit.trees.stump_search import (
     score_columns,
     weights_of,
 )
+from ensemble_kit.trees.stump.sorted_bins import CUT, SortedBins
 from ensemble_kit.trees.tree import Tree
 
 _TOTAL = 2.0**61

@@ -11,6 +11,8 @@ from sklearn.base import is_classifier
 from ensemble_kit.data.binning import Binned, bin_columns
 from ensemble_kit.data.dataset import Data
 from ensemble_kit.data.encoding import Encoder
+from ensemble_kit.jit.memory import plain
+from ensemble_kit.jit.parallel import n_threads
 from ensemble_kit.learners.tree_constraints import (
     interaction_pairs,
     make_monotone,
@@ -18,14 +20,12 @@ from ensemble_kit.learners.tree_constraints import (
     monotone_directions,
     n_features_to_draw,
 )
-from ensemble_kit.machine.memory import plain
-from ensemble_kit.parallel import n_threads
 from ensemble_kit.protocols import Task
 from ensemble_kit.trees.grower import MAX_TEAM_LEAVES, DirectGrower, Grower, TeamGrower, most_open_nodes
-from ensemble_kit.trees.layout import Layout, lay_out
+from ensemble_kit.trees.histogram.layout import Layout, lay_out
 from ensemble_kit.trees.leaves import fill_outputs, largest_count, share_pure_leaves
-from ensemble_kit.trees.packing import Packed, pack
-from ensemble_kit.trees.random_cuts import knots_of
+from ensemble_kit.trees.node.packing import Packed, pack
+from ensemble_kit.trees.node.random_cuts import knots_of
 from ensemble_kit.trees.records import Rows, Table
 from ensemble_kit.trees.tree import Tree
 

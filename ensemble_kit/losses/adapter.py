@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from ensemble_kit.data.dataset import Data
+from ensemble_kit.jit.compiling import kernel
+from ensemble_kit.jit.elementary import weighted_sum
+from ensemble_kit.jit.parallel import blocks, each
 from ensemble_kit.losses.chunks import add_scaled
 from ensemble_kit.losses.state import NewtonState
-from ensemble_kit.machine.compiling import kernel
-from ensemble_kit.machine.elementary import weighted_sum
-from ensemble_kit.parallel import blocks, each
 from ensemble_kit.protocols import Loss, Objective, ObjectiveState
 
 _BLOCK_VALUES = 1 << 14  # A block's temporaries then stay in the cache.

@@ -6,10 +6,10 @@ from typing import ClassVar
 import numpy as np
 
 from ensemble_kit.data.dataset import Data
+from ensemble_kit.jit.parallel import SERIAL_ROWS, blocks, each, waiting_threads
+from ensemble_kit.jit.work_sharing import NO_JOB_STATE
 from ensemble_kit.losses.adapter import LossState, Terms, by_output
 from ensemble_kit.losses.chunks import CHUNK, LossArrays
-from ensemble_kit.machine.work_sharing import NO_JOB_STATE
-from ensemble_kit.parallel import SERIAL_ROWS, blocks, each, waiting_threads
 from ensemble_kit.protocols import Loss
 
 

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ensemble_kit.machine.compiling import inline, inner, kernel, view
-from ensemble_kit.machine.elementary import weighted_sum
-from ensemble_kit.machine.instructions import closure_of
-from ensemble_kit.machine.work_sharing import CALLBACK, JOB, claim, finish, post, wait_until_finished
+from ensemble_kit.jit.compiling import inline, inner, kernel, view
+from ensemble_kit.jit.elementary import weighted_sum
+from ensemble_kit.jit.instructions import closure_of
+from ensemble_kit.jit.work_sharing import CALLBACK, JOB, claim, finish, post, wait_until_finished
 
 CHUNK = 512  # Rows that stay in the cache between loops.
 

@@ -6,8 +6,8 @@ from typing import Literal
 import attrs
 import numpy as np
 
-from ensemble_kit.machine.compiling import inline, kernel
-from ensemble_kit.machine.elementary import exp
+from ensemble_kit.jit.compiling import inline, kernel
+from ensemble_kit.jit.elementary import exp
 
 _LEAST_PROBABILITY = 1e-12
 

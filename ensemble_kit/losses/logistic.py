@@ -5,13 +5,13 @@ from typing import Any, ClassVar
 import attrs
 import numpy as np
 
+from ensemble_kit.jit.compiling import inline, kernel
+from ensemble_kit.jit.elementary import exp, log1p_of_fraction
 from ensemble_kit.losses.adapter import Terms
 from ensemble_kit.losses.base import CompiledLoss, JointLoss
 from ensemble_kit.losses.chunks import LossArrays, first_output, over_chunks
 from ensemble_kit.losses.links import Link, bounded_exp
 from ensemble_kit.losses.softmax import Softmax
-from ensemble_kit.machine.compiling import inline, kernel
-from ensemble_kit.machine.elementary import exp, log1p_of_fraction
 from ensemble_kit.protocols import Loss
 
 

@@ -5,11 +5,11 @@ from typing import Any, ClassVar
 import attrs
 import numpy as np
 
+from ensemble_kit.jit.compiling import inline, kernel
+from ensemble_kit.jit.elementary import log
 from ensemble_kit.losses.base import CompiledLoss
 from ensemble_kit.losses.chunks import LossArrays, over_chunks
 from ensemble_kit.losses.links import Link, softmax_of_rows
-from ensemble_kit.machine.compiling import inline, kernel
-from ensemble_kit.machine.elementary import log
 from ensemble_kit.protocols import Loss
 
 

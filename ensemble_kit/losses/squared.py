@@ -5,9 +5,9 @@ from typing import Any
 import attrs
 import numpy as np
 
+from ensemble_kit.jit.compiling import inline, kernel
 from ensemble_kit.losses.base import CompiledLoss
 from ensemble_kit.losses.chunks import LossArrays, first_output, over_chunks
-from ensemble_kit.machine.compiling import inline, kernel
 
 
 @inline

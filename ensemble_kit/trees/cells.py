@@ -5,9 +5,9 @@ from typing import Any
 
 from numpy import uint64 as unsigned
 
-from ensemble_kit.machine.compiling import inline, inner, summing_inner
-from ensemble_kit.machine.elementary import nearest_integer
-from ensemble_kit.machine.instructions import bit_length, flatten, reinterpret
+from ensemble_kit.jit.compiling import inline, inner, summing_inner
+from ensemble_kit.jit.elementary import nearest_integer
+from ensemble_kit.jit.instructions import bit_length, flatten, reinterpret
 from ensemble_kit.trees.split import leaf_value
 
 

@@ -9,28 +9,28 @@ from typing import Any
 import numpy as np
 
 from ensemble_kit.data.binning import POOLED, SPARSE
-from ensemble_kit.machine.compiling import repeated
-from ensemble_kit.machine.memory import aligned_zeros
-from ensemble_kit.machine.work_sharing import IS_IDLE, SESSION, new_job_state
-from ensemble_kit.parallel import (
+from ensemble_kit.jit.compiling import repeated
+from ensemble_kit.jit.memory import aligned_zeros
+from ensemble_kit.jit.parallel import (
     WaitingThreads,
     background,
     check_cancelled,
     n_threads,
     offer_waiting_threads,
 )
-from ensemble_kit.trees.direct_search import grow_directly
-from ensemble_kit.trees.histogram import BLOCK_CODES, BLOCK_ROWS, BLOCK_STRIPS
-from ensemble_kit.trees.layout import Layout
+from ensemble_kit.jit.work_sharing import IS_IDLE, SESSION, new_job_state
+from ensemble_kit.trees.histogram.counting import BLOCK_CODES, BLOCK_ROWS, BLOCK_STRIPS
+from ensemble_kit.trees.histogram.layout import Layout
+from ensemble_kit.trees.histogram.search import MAGNITUDES, ROOT_TOTAL, grow_together, have_moved
+from ensemble_kit.trees.histogram.tasks import Team
 from ensemble_kit.trees.leaves import list_rows, pick_rows
 from ensemble_kit.trees.level_search import level_buffers
-from ensemble_kit.trees.packing import N_BUCKETS, Packed
-from ensemble_kit.trees.panel import WIDTH
-from ensemble_kit.trees.panel_cuts import BLOCK
-from ensemble_kit.trees.panel_search import Direct
+from ensemble_kit.trees.node.packing import N_BUCKETS, Packed
+from ensemble_kit.trees.node.panel import WIDTH
+from ensemble_kit.trees.node.panel_cuts import BLOCK
+from ensemble_kit.trees.node.panel_search import Direct
+from ensemble_kit.trees.node.search import grow_directly
 from ensemble_kit.trees.records import CHOICE, NODE, PROGRESS, SPLIT, Growth, Rows, Table
-from ensemble_kit.trees.team_search import MAGNITUDES, ROOT_TOTAL, grow_together, have_moved
-from ensemble_kit.trees.team_tasks import Team
 
 MAX_TEAM_LEAVES = 1 << 14
 _NO_CODES = np.empty((0, 0), dtype=np.uint16)

@@ -6,8 +6,8 @@ import numpy as np
 from numpy import uint64 as unsigned
 
 from ensemble_kit.data.binning import POOLED
-from ensemble_kit.machine.compiling import inline, inner
-from ensemble_kit.machine.instructions import opaque
+from ensemble_kit.jit.compiling import inline, inner
+from ensemble_kit.jit.instructions import opaque
 from ensemble_kit.trees.cells import change_units, unit_for
 from ensemble_kit.trees.records import FORBIDDEN, USABLE
 from ensemble_kit.trees.split import key_of, leaf_value

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from ensemble_kit.machine.compiling import brief_kernel, kernel
+from ensemble_kit.jit.compiling import brief_kernel, kernel
 from ensemble_kit.trees.cells import count_of
 from ensemble_kit.trees.growth import scramble
 

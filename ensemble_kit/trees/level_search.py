@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import uint64 as unsigned
 
-from ensemble_kit.machine.compiling import inline, inner, kernel
-from ensemble_kit.machine.instructions import opaque
+from ensemble_kit.jit.compiling import inline, inner, kernel
+from ensemble_kit.jit.instructions import opaque
 from ensemble_kit.trees.split import best_cut, copy_cell, key_of
 
 N_RANKS = 64  # Levels are ordered by a counting sort. Rank 0 is for code 0.

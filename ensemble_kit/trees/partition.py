@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from numpy import uint64 as unsigned
 
-from ensemble_kit.machine.compiling import inline, inner
-from ensemble_kit.machine.instructions import bit_count, opaque
-from ensemble_kit.machine.vectors import bits_of, convert, load, pick, rearrange, store
+from ensemble_kit.jit.compiling import inline, inner
+from ensemble_kit.jit.instructions import bit_count, opaque
+from ensemble_kit.jit.vectors import bits_of, convert, load, pick, rearrange, store
 
 #: For each mask of eight lanes, the lanes that are not in it and then those that are.
 _UNSET_FIRST = np.argsort(np.arange(256)[:, None] >> np.arange(8) & 1, kind="stable").astype(np.int32)

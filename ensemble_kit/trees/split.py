@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from numpy import uint64 as unsigned
 
-from ensemble_kit.machine.compiling import inline, inner
-from ensemble_kit.machine.instructions import opaque, reinterpret
-from ensemble_kit.machine.vectors import bits_of, convert, join, lane_of, load, rearrange
+from ensemble_kit.jit.compiling import inline, inner
+from ensemble_kit.jit.instructions import opaque, reinterpret
+from ensemble_kit.jit.vectors import bits_of, convert, join, lane_of, load, rearrange
 
 NEAR_TIE = 1e-9  # A gain must be this much higher than another to beat it.
 _IGNORED_BITS = 26  # Gains that agree to about 1e-8 tie, whatever unit they are in.

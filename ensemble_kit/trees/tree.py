@@ -7,7 +7,7 @@ import numpy as np
 
 from ensemble_kit.data.dataset import Data
 from ensemble_kit.data.encoding import Encoding
-from ensemble_kit.trees.forest import Forest
+from ensemble_kit.trees.predict.forest import Forest
 
 
 @attrs.frozen(eq=False)

@@ -13,11 +13,11 @@ import timeit
 import numpy as np
 
 import ensemble_kit as ek
-from ensemble_kit import parallel
 from ensemble_kit.data.validation import InputValidator
-from ensemble_kit.machine.compiling import kernel
-from ensemble_kit.machine.vectors import add_to, repeat
-from ensemble_kit.trees.histogram import BLOCK_CODES, BLOCK_ROWS, BLOCK_STRIPS, count_bytes
+from ensemble_kit.jit import parallel
+from ensemble_kit.jit.compiling import kernel
+from ensemble_kit.jit.vectors import add_to, repeat
+from ensemble_kit.trees.histogram.counting import BLOCK_CODES, BLOCK_ROWS, BLOCK_STRIPS, count_bytes
 from tests.benchmarks.measuring import peak_memory
 from tests.benchmarks.workloads import generate
 
@@ -133,7 +133,9 @@ def serial_share():
     """
     from ensemble_kit.core import descent, loops
     from ensemble_kit.data import binning
-    from ensemble_kit.trees import grower, layout, packing
+    from ensemble_kit.trees import grower
+    from ensemble_kit.trees.histogram import layout
+    from ensemble_kit.trees.node import packing
 
     shared = [
         (binning, "each"),

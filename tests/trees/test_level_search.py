@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from ensemble_kit import DecisionStump, DecisionTreeClassifier, DecisionTreeRegressor
 from ensemble_kit.data import encoding
-from ensemble_kit.parallel import threads
+from ensemble_kit.jit.parallel import threads
 from ensemble_kit.protocols import Task
 from tests.trees.twins import Audit, output_of, read, stored
 

@@ -6,8 +6,8 @@ from numpy.testing import assert_array_equal
 
 from ensemble_kit import DecisionTreeRegressor
 from ensemble_kit.data.encoding import Encoding
-from ensemble_kit.parallel import threads
-from ensemble_kit.trees import forest
+from ensemble_kit.jit.parallel import threads
+from ensemble_kit.trees.predict import forest
 from ensemble_kit.trees.records import SPLIT
 from ensemble_kit.trees.tree import Tree
 from tests.trees.twins import nodes_of, output_of, stored

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import ensemble, tree
 
 from ensemble_kit import DecisionTreeClassifier, DecisionTreeRegressor, GradientBoostingRegressor
-from ensemble_kit.parallel import threads
+from ensemble_kit.jit.parallel import threads
 from ensemble_kit.protocols import Task
 from ensemble_kit.trees import grower
 from tests.trees.twins import SETS, Audit, goes_right, nodes_of, output_of, random_table, read, stored

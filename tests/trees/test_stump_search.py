@@ -7,8 +7,8 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from ensemble_kit import DecisionStump
+from ensemble_kit.jit.parallel import threads
 from ensemble_kit.learners import stump_trainer
-from ensemble_kit.parallel import threads
 from ensemble_kit.protocols import Task
 from tests.trees.twins import SETS, goes_right, output_of, random_table, read, stored
 

@@ -22,7 +22,7 @@ from ensemble_kit.analysis.evaluation.problem import Problem, task_of
 from ensemble_kit.analysis.evaluation.significance import jackknife_samples
 from ensemble_kit.core.progress import progress_bar
 from ensemble_kit.data.dataset import Data
-from ensemble_kit.parallel import spread, uses_processes
+from ensemble_kit.jit.parallel import spread, uses_processes
 from ensemble_kit.protocols import WeakLearner
 
 # The analyses reuse fitted models. Keeping every fold's would take memory for nothing on a large table.

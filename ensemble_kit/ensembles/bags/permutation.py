@@ -11,7 +11,7 @@ from ensemble_kit.data.dataset import Data
 from ensemble_kit.data.rearranging import with_column_from
 from ensemble_kit.data.schema import Column, Schema
 from ensemble_kit.ensembles.bags.draws import Bag
-from ensemble_kit.parallel import check_cancelled, each
+from ensemble_kit.jit.parallel import check_cancelled, each
 from ensemble_kit.protocols import Member
 from ensemble_kit.trees.tree import Tree
 

@@ -9,7 +9,7 @@ from ensemble_kit.core.tree_sum import Part
 from ensemble_kit.data.encoding import Encoding
 from ensemble_kit.io.exporting.graph import Graph, NotExportable
 from ensemble_kit.io.exporting.inputs import Inputs
-from ensemble_kit.trees.explainer import Term
+from ensemble_kit.trees.shap.explainer import Term
 from ensemble_kit.trees.tree import Tree
 
 MAX_NODES = 20_000_000  # At up to about 100 bytes each, they fill the 2 GB that a protocol buffer can hold.

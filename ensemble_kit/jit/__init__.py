@@ -1,0 +1,1 @@
+"""Compiled code and threads: the compile decorators, vector types, and thread pools."""

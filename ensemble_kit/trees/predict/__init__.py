@@ -1,0 +1,1 @@
+"""Fast prediction from many trees."""

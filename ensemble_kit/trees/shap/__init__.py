@@ -1,0 +1,1 @@
+"""Exact Shapley values for sums of trees."""
