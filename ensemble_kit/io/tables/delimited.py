@@ -62,6 +62,8 @@ def _find_separator(head: list[str], request: Request) -> str:
     lines = [line.replace("\0", "") for line in head if line.strip()]
     lines = ([line for line in lines if line[0] != "#"] or lines)[:100]
     sample, candidates = "".join(lines), [",", ";", "\t", "|", request.trained.get("separator", ",")]
+    # One that only the cells have, as in a list of tags, is not offered beside one that every line has.
+    candidates = [mark for mark in candidates if all(mark in line for line in lines)] or candidates
     if lines and " " in lines[0] and lines[0].strip() not in request.columns:  # Not one column of phrases.
         candidates.append(" ")
     end = sample.find("\n", max(1000, len("".join(lines[:12])))) + 1

@@ -536,3 +536,10 @@ def test_a_column_of_distinct_cells_reads_the_same_however_long(column, monkeypa
     assert column([f"${row}" for row in range(50)]).tolist() == list(range(50))
     with pytest.raises(TableError, match="line 52 has 'x'"):
         column([*range(50), "x"])
+
+
+@pytest.mark.parametrize("mark", "|;")
+def test_a_list_inside_each_cell_does_not_decide_the_separator(read, mark):
+    rows = [f"{mark.join('abcd'[row % 2 :] + 'ef'[: row % 2])},{row % 3}" for row in range(40)]
+    X, y = read("\n".join(["tags,y", *rows]))
+    assert (list(X), y.name, X["tags"][0]) == (["tags"], "y", mark.join("abcd"))
