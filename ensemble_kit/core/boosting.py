@@ -11,19 +11,12 @@ from numpy.typing import ArrayLike
 from ensemble_kit.core.ensemble import Ensemble
 from ensemble_kit.core.estimator import estimator_class
 from ensemble_kit.core.run import Run
-from ensemble_kit.core.settings import NONE, Allowed, fitted, having, integer, number, setting
+from ensemble_kit.core.scoring import SCORING, Scoring, scorer_on, with_known_scores
+from ensemble_kit.core.settings import NONE, fitted, having, integer, number, setting
 from ensemble_kit.core.splitting import Split, Splitter, checked_groups, folds_of, hold_out
 from ensemble_kit.core.validation import Validation
 from ensemble_kit.data.containers import Table
 from ensemble_kit.data.dataset import Data
-
-
-def _is_scorer_name(value: object) -> bool:
-    if not isinstance(value, str):
-        return False
-    from sklearn.metrics import get_scorer_names
-
-    return value in get_scorer_names()
 
 
 @estimator_class
@@ -47,12 +40,7 @@ class Boosting(Ensemble):
         | having("(train, test) pairs", "__iter__"),
     )
 
-    scoring: str | Callable[..., float] | None = setting(
-        default=None,
-        allowed=NONE
-        | Allowed("the name of a scikit-learn scorer", _is_scorer_name)
-        | having("a scorer", "__call__"),
-    )
+    scoring: Scoring = setting(default=None, allowed=SCORING)
 
     n_estimators_: int = fitted()
 
@@ -98,9 +86,7 @@ class Boosting(Ensemble):
         def metric(scores: np.ndarray) -> float:
             model = copy.copy(self)
             model.committee_ = run.committee()
-            view = copy.copy(model)
-            vars(view)["raw_scores"] = lambda X: scores.copy() if X is data.X else model.raw_scores(X)
-            score = float(scorer(view))
+            score = float(scorer(with_known_scores(model, data.X, scores)))
             if math.isnan(score):
                 raise ValueError(
                     f"scoring={self.scoring!r} gave NaN on the {len(data)} rows that it measures. "
@@ -112,12 +98,7 @@ class Boosting(Ensemble):
 
     def scorer_on(self, data: Data) -> Callable[..., float]:
         """`scoring` of these rows, as a function of a model. Any keywords go on to the scorer."""
-        from sklearn.metrics import check_scoring
-
-        scorer = check_scoring(scoring=self.scoring)
-        y = data.y if data.classes is None else data.classes[data.y]
-        weights = {"sample_weight": data.weights} if data.is_weighted else {}
-        return lambda model, **keywords: scorer(model, data.X, y, **weights, **keywords)
+        return scorer_on(self.scoring, data)
 
     def split(self, run: Run, seed: int) -> tuple[np.ndarray, np.ndarray]:
         """The positions in `run.data` of training and validation rows."""

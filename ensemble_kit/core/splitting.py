@@ -45,15 +45,17 @@ def checked_groups(groups: np.ndarray | None) -> np.ndarray | None:
     return groups
 
 
-def folds_of(cv: Any, data: Data, groups: np.ndarray | None, present: np.ndarray) -> list[Split]:
+def folds_of(
+    cv: Any, data: Data, groups: np.ndarray | None, present: np.ndarray, seed: int | None = None
+) -> list[Split]:
     """Training and test positions in `data`, from a number of folds, a splitter, or the user's own pairs.
 
-    No fold tests a copy of a row that it trains on.
+    No fold tests a copy of a row that it trains on. With a `seed`, a number of folds is shuffled.
     """
     from sklearn.model_selection import PredefinedSplit
 
     if cv is None or is_integer(cv):
-        cv = _plain_folds(cv or 5, data, groups, present)
+        cv = _plain_folds(cv or 5, data, groups, present, seed)
     if isinstance(cv, str):
         raise ValueError(f"cv must be a number of folds, a splitter or (train, test) pairs, not {cv!r}.")
     if isinstance(cv, PredefinedSplit):
@@ -73,7 +75,9 @@ def folds_of(cv: Any, data: Data, groups: np.ndarray | None, present: np.ndarray
     return folds
 
 
-def _plain_folds(n_folds: int, data: Data, groups: np.ndarray | None, present: np.ndarray) -> Any:
+def _plain_folds(
+    n_folds: int, data: Data, groups: np.ndarray | None, present: np.ndarray, seed: int | None
+) -> Any:
     """scikit-learn's folds for a number, in which the copies of a row count as one row."""
     from sklearn.model_selection import GroupKFold, check_cv
 
@@ -83,6 +87,9 @@ def _plain_folds(n_folds: int, data: Data, groups: np.ndarray | None, present: n
         raise ValueError("Folds need at least two rows or groups, but there is 1 sample.")
     if groups is not None:
         return GroupKFold(n_folds)
+    if seed is not None:
+        order = np.random.default_rng([seed, 4]).permutation(len(first))
+        units, first = order.argsort()[units], first[order]
     y, rows = data.y[first], np.flatnonzero(present)
     is_stratified = data.classes is not None and np.bincount(y).max() >= n_folds
     splits = check_cv(n_folds, y, classifier=is_stratified).split(first, y)

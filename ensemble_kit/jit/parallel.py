@@ -36,8 +36,8 @@ class WaitingThreads(NamedTuple):
 class _Pool:
     """The threads that one call may use. They start when first needed."""
 
-    def __init__(self, n_jobs: int | None, outer: "_Pool | None") -> None:
-        self.n_jobs, self.outer = n_jobs, outer
+    def __init__(self, n_jobs: int | None, outer: "_Pool | None", deadline: float | None = None) -> None:
+        self.n_jobs, self.outer, self.deadline = n_jobs, outer, deadline
         self.cancelled = False
         self.waiting_threads: WaitingThreads | None = None
         self._size = 0
@@ -110,10 +110,13 @@ def _openmp_runtimes() -> list[threadpoolctl.LibController]:
 
 
 @contextlib.contextmanager
-def threads(n_jobs: int | None) -> Iterator[None]:
-    """Allow `n_jobs` threads inside the block, or fewer if an enclosing ensemble has taken the others."""
+def threads(n_jobs: int | None, deadline: float | None = None) -> Iterator[None]:
+    """Allow `n_jobs` threads inside the block, or fewer if an enclosing ensemble has taken the others.
+
+    Once `time.monotonic()` passes the `deadline`, work inside the block ends with `CancelledError`.
+    """
     outer = _local.pool
-    pool = _local.pool = _Pool(n_jobs, outer)
+    pool = _local.pool = _Pool(n_jobs, outer, deadline)
     try:
         yield
     finally:
@@ -130,7 +133,7 @@ def check_cancelled() -> None:
     """End this thread's work if the call that it serves has ended, as after Ctrl-C."""
     pool = _local.pool
     while pool:
-        if pool.cancelled:
+        if pool.cancelled or (pool.deadline and time.monotonic() > pool.deadline):
             raise CancelledError
         pool = pool.outer
 
