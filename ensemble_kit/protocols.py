@@ -69,8 +69,10 @@ class Task:
     #: The most that a Newton step may be in either direction, for where the hessian is nearly 0.
     max_step: float = attrs.field(default=np.inf, kw_only=True)
     #: The best constant for the drawn rows listed, if a Newton step is not it. With (n, k) weights, this
-    #: and `line_search` also take the keyword `output`.
+    #: and the next two also take the keyword `output`.
     leaf_value: Callable[..., float] | None = attrs.field(default=None, kw_only=True)
+    #: If set, `leaf_values(rows, edges)` is `leaf_value` of each run of `rows` between `edges`, but faster.
+    leaf_values: Callable[..., np.ndarray] | None = attrs.field(default=None, kw_only=True)
     #: The best multiple of some outputs (n,), for a member that cannot take a Newton step.
     line_search: Callable[..., float] | None = attrs.field(default=None, kw_only=True)
 
@@ -121,6 +123,7 @@ class Task:
             weights=self.weights[:, output],
             seed=(self.seed + output) % 2**32,
             leaf_value=self.leaf_value and functools.partial(self.leaf_value, output=output),
+            leaf_values=self.leaf_values and functools.partial(self.leaf_values, output=output),
             line_search=self.line_search and functools.partial(self.line_search, output=output),
         )
 

@@ -33,4 +33,5 @@ def run(arguments: argparse.Namespace) -> None:
                     model.predict(table)
                     model.predict(table[:1])
     ensembles.GradientBoostingRegressor(n_estimators=3, subsample=0.5).fit(X, X[:, 0]).shap_values(X)
+    ensembles.GradientBoostingRegressor(n_estimators=3, loss="huber").fit(X, X[:, 0])
     LinearRegressor().fit(X, X[:, 0]).predict(X)

@@ -176,7 +176,11 @@ class TreeTrainer:
 
     def _refit_leaves(self, tree: Tree, grower: Grower, leaves: np.ndarray, task: Task) -> Tree:
         assert task.leaf_value is not None
-        values = np.array([task.leaf_value(rows) for rows in grower.drawn_rows(leaves)])
+        rows, edges = grower.drawn_rows(leaves)
+        if task.leaf_values:
+            values = task.leaf_values(rows, edges)
+        else:
+            values = np.array([task.leaf_value(some) for some in np.split(rows, edges[1:-1])])
         if self.settings.l2_regularization:
             values *= tree.leaf_weights / (tree.leaf_weights + self.settings.l2_regularization)
         if self.table.monotone.any():

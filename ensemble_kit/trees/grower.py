@@ -2,7 +2,6 @@
 
 import contextlib
 import ctypes
-import itertools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -107,13 +106,14 @@ class Grower:
         )  # NumPy would go field by field.
         return splits, self.growth.sets[:n_words].copy(), self.growth.leaves[:n_leaves], gain_unit
 
-    def drawn_rows(self, leaves: np.ndarray) -> list[np.ndarray]:
+    def drawn_rows(self, leaves: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The drawn rows of each leaf in turn, and the edges between the leaves."""
         rows, edges = (
             np.empty(len(self.growth.order), dtype=np.intp),
             np.zeros(len(leaves) + 1, dtype=np.intp),
         )
         list_rows(self.growth.order, self.growth.leaf_spans, leaves, rows, edges)
-        return [rows[start:stop] for start, stop in itertools.pairwise(edges.tolist())]
+        return rows[: edges[-1]], edges
 
     def random_rows(self, rows: Rows, seed: int) -> np.ndarray:
         """One drawn row of each leaf, chosen by weight."""
