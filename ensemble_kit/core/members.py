@@ -12,7 +12,7 @@ from ensemble_kit.data.schema import Schema
 
 
 @attrs.frozen(eq=False)
-class Abreast:
+class SideBySide:
     """Members side by side, each giving one output: a round of boosting for many classes."""
 
     parts: tuple[Any, ...]
@@ -29,7 +29,7 @@ class Abreast:
         pack, width = self.parts[0].pack, len(self.parts)
 
         def pack_parts(
-            members: Sequence[Abreast], weights: np.ndarray, votes: bool = False, abreast: int = 1
+            members: Sequence[SideBySide], weights: np.ndarray, votes: bool = False, abreast: int = 1
         ) -> Any:
             return pack(
                 [part for member in members for part in member.parts],
@@ -67,7 +67,7 @@ class MemberView:
 
 
 @attrs.frozen(eq=False)
-class AbreastView:
+class SideBySideView:
     """A round's estimators, one for each class. `predict` gives their scores side by side."""
 
     estimators: tuple[Any, ...]
@@ -83,8 +83,8 @@ class AbreastView:
 
 
 def as_estimator(learner: Any, member: Any, schema: Schema, classes: np.ndarray | None) -> Any:
-    if isinstance(member, Abreast):
-        return AbreastView(tuple(as_estimator(learner, part, schema, None) for part in member.parts))
+    if isinstance(member, SideBySide):
+        return SideBySideView(tuple(as_estimator(learner, part, schema, None) for part in member.parts))
     return (
         learner.wrap(member, schema, classes)
         if hasattr(learner, "wrap")

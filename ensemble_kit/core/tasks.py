@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from ensemble_kit.core.members import Abreast
+from ensemble_kit.core.members import SideBySide
 from ensemble_kit.data.dataset import Data
 from ensemble_kit.jit.parallel import each, n_threads
 from ensemble_kit.protocols import Member, Task, Trainer
@@ -25,7 +25,7 @@ def fit_task(trainer: Trainer, data: Data, task: Task, out: np.ndarray | None) -
         # With many outputs each thread fits its own members, and no barrier is needed.
         is_parallel = n_outputs >= 2 * n_threads() and not data.exchange
         parts = each(fit_output, range(n_outputs), heavy=is_parallel)
-        member = parts[0] if n_outputs == 1 else Abreast(tuple(parts))
+        member = parts[0] if n_outputs == 1 else SideBySide(tuple(parts))
     # For a gradient, the objective notices this in a pass that it makes anyway.
     if out is not None and not task.is_gradient and not math.isfinite(out.sum()):
         raise FloatingPointError("its output holds NaN or infinity.")

@@ -9,7 +9,7 @@ from sklearn.frozen import FrozenEstimator
 
 from ensemble_kit.core.adapter import AdaptedMember
 from ensemble_kit.core.explaining import Explainable
-from ensemble_kit.core.members import Abreast
+from ensemble_kit.core.members import SideBySide
 from ensemble_kit.core.votes import vote
 from ensemble_kit.data.schema import Schema
 from ensemble_kit.data.validation import label_positions
@@ -90,7 +90,7 @@ class TreeSum:
             self._add_start(model.init_, part, place)
 
     def _add_member(self, member: Any, part: Part, place: _Place, votes: bool) -> None:
-        if isinstance(member, Abreast):
+        if isinstance(member, SideBySide):
             for output, one in enumerate(member.parts):
                 self._add_member(one, part, place.select([output]), votes)
         elif isinstance(member, Tree):
@@ -187,6 +187,6 @@ def n_scores(model: Any) -> int:
     if hasattr(model, "classes_") and not getattr(model, "learner_kind", None):
         return len(model.classes_)
     first = model.committee_.members[0] if hasattr(model, "committee_") else model.member_
-    if isinstance(first, Abreast):
+    if isinstance(first, SideBySide):
         return len(first.parts)
     return first.values.shape[1] if isinstance(first, Tree) else getattr(first, "n_outputs", 1)

@@ -8,8 +8,8 @@ from sklearn.utils.validation import check_is_fitted
 
 from ensemble_kit.core.estimator import Estimator
 from ensemble_kit.io.atomic import open_atomically
-from ensemble_kit.io.saving.classes import is_built_in
 from ensemble_kit.io.saving.container import ModelFileError, read_container, write_container
+from ensemble_kit.io.saving.member_checks import is_built_in
 from ensemble_kit.io.saving.plugins import Trust
 from ensemble_kit.io.saving.reader import rebuild
 from ensemble_kit.io.saving.writer import describe

@@ -36,8 +36,8 @@ def test_each_feature_with_statistics_gains_a_pooled_column():
         for column, feature in ((0, 0), (1, 0), (3, 2), (4, 2))
     }
     old = {"features": np.array([0, 0, 1, 2, 2, 3]), "is_set": np.arange(6) == 5, "grades": grades}
-    new = upgrade(1, "Encoding", old)
+    _, new = upgrade(1, "Encoding", old)
     assert new["features"].tolist() == [0, 0, 0, 1, 2, 2, 2, 3]
     assert np.flatnonzero(new["is_set"]).tolist() == [2, 6, 7]
-    assert {column: table[0] for column, table in new["grades"].items()} == {0: 0, 1: 1, 4: 3, 5: 4}
-    assert {column: len(table) for column, table in new["pools"].items()} == {2: 40, 6: 42}
+    assert {column: table[0] for column, table in new["statistics"].items()} == {0: 0, 1: 1, 4: 3, 5: 4}
+    assert {column: len(table) for column, table in new["pooled_codes"].items()} == {2: 40, 6: 42}

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import uuid
 import zoneinfo
+from pathlib import Path
 
 import attrs
 import numpy as np
@@ -26,6 +27,7 @@ from sklearn.tree import DecisionTreeRegressor
 
 import ensemble_kit as ek
 from ensemble_kit.io.model_file import ModelFileError
+from ensemble_kit.io.saving.records import RECORDS
 from tests.samples import regression
 
 X, Y = regression(80)
@@ -134,6 +136,15 @@ def test_a_loaded_plug_in_can_warm_start(path):
 def test_built_in_parts_need_no_trust(model, path):
     ek.save(model.fit(X, 1 + (Y > 0) + (Y > 1)), path)
     np.testing.assert_array_equal(ek.load(path).predict(X), model.predict(X))
+
+
+@pytest.mark.parametrize("record", RECORDS, ids=lambda record: record.name)
+def test_each_record_names_all_its_fields_and_is_documented(record):
+    manual = (Path(__file__).parents[2] / "docs" / "saving.md").read_text()
+    row = next(line for line in manual.splitlines() if line.startswith(f"| `{record.name}` | "))
+    assert all(f"`{field}`" in row for field in record.attributes)
+    if record.fields is not None:
+        assert {*record.attributes.values()} == {f.alias for f in attrs.fields(record.cls) if f.init}
 
 
 def test_a_forest_keeps_its_quantiles_for_several_targets(path):

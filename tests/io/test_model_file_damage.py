@@ -127,7 +127,7 @@ def test_each_wrong_index_or_shape_is_named(alter, cause, path, monkeypatch):
         ({"array": ["<U0", [10**12], "C"]}, "unknown type"),
         ({"objects": [[10**12], []]}, "no valid shape"),
         ({"array": ["<f8", [10**12, 0], "C"]}, "no valid shape"),
-        ({"object": ["Data", {}]}, "unknown class"),
+        ({"object": ["Data", {}]}, "unknown record"),
         ({"object": ["this.Unknown", {}]}, "trusted"),
         ({"enum": ["this.Unknown", "A"]}, "trusted"),
         ({"object": ["DecisionStump", {"predict": 1}]}, "would replace"),

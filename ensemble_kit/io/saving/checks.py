@@ -1,6 +1,5 @@
 """Checks that an object from a file holds together. Its parts have been checked before it."""
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -11,11 +10,9 @@ from ensemble_kit.core.adapter import AdaptedMember
 from ensemble_kit.core.committee import Committee
 from ensemble_kit.core.ensemble import Ensemble
 from ensemble_kit.core.estimator import Estimator
-from ensemble_kit.core.members import Abreast
 from ensemble_kit.core.numbered_labels import NumberedLabels
 from ensemble_kit.core.run import Turn
 from ensemble_kit.core.settings import JOBS, LEARNER, is_integer
-from ensemble_kit.data.encoding import Encoding
 from ensemble_kit.data.limits import MAX_CLASSES, MAX_ROWS
 from ensemble_kit.data.numeric import NumericEncoding
 from ensemble_kit.data.schema import Column, Schema
@@ -28,37 +25,24 @@ from ensemble_kit.ensembles.named import NamedEnsemble
 from ensemble_kit.ensembles.stacking import Stacking
 from ensemble_kit.ensembles.starting_point import StartingPoint
 from ensemble_kit.io.saving import member_checks
-from ensemble_kit.io.saving.classes import is_built_in
 from ensemble_kit.io.saving.member_checks import (
     check_array,
     check_members,
     check_positions,
+    is_built_in,
     is_position,
     require,
 )
 from ensemble_kit.learners import Encoded, LinearRegressor
 from ensemble_kit.learners.linear import LinearMember
-from ensemble_kit.learners.logistic import SteadyLogisticRegression
 from ensemble_kit.learners.standalone import Standalone
 from ensemble_kit.trees.tree import Tree
 
+_INNER_FAULT = "an inner learner does not fit its model"
 _KINDS = ("number", "date", "duration", "category", "ordered", "other")
 
 
-@functools.singledispatch
-def check_object(value: Any) -> None:
-    """Raises an error if it does not. Losses check themselves."""
-
-
-check_object.register(Encoding, member_checks.check_encoding)
-check_object.register(Tree, member_checks.check_tree)
-check_object.register(NumericEncoding, member_checks.check_numeric_encoding)
-check_object.register(LinearMember, member_checks.check_linear)
-check_object.register(AdaptedMember, member_checks.check_adapted)
-
-
-@check_object.register
-def _check_column(column: Column) -> None:
+def check_column(column: Column) -> None:
     require(column.kind in _KINDS, "a column is of an unknown kind")
     require(isinstance(column.reading, dict | None), "a column's reading is not one")
     for key, value in (column.reading or {}).items():
@@ -71,21 +55,18 @@ def _check_column(column: Column) -> None:
         require(column.categories is None, "a column of numbers has categories")
 
 
-@check_object.register
-def _check_numbered_labels(model: NumberedLabels) -> None:
+def check_numbered_labels(model: NumberedLabels) -> None:
     require(hasattr(model.learner, "predict"), "a member's learner cannot predict")
     check_array(model.classes_, "biufmMSUO", (None,), "a member's labels")
 
 
-@check_object.register
-def _check_schema(schema: Schema) -> None:
+def check_schema(schema: Schema) -> None:
     require(type(schema.columns) is tuple and isinstance(schema.has_names, bool), "the schema is not one")
     require(all(type(column) is Column for column in schema.columns), "a column is not one")
     require(len(set(schema.names)) == len(schema), "column names repeat")
 
 
-@check_object.register
-def _check_committee(committee: Committee) -> None:
+def check_committee(committee: Committee) -> None:
     require(type(committee.members) is tuple and committee.members, "there are no members")
     check_array(committee.weights, float, (len(committee.members),), "the members' weights", finite=True)
     if committee.reweightings is not None:
@@ -93,8 +74,7 @@ def _check_committee(committee: Committee) -> None:
         require(committee.reweightings[:, 1].min(initial=0) >= 0, "an earlier weight has no member")
 
 
-@check_object.register
-def _check_bag(bag: Bag) -> None:
+def check_bag(bag: Bag) -> None:
     require(type(bag.turn) is Turn, "a draw has no seed")
     require(
         is_position(bag.turn.ensemble_seed, np.inf) and is_position(bag.turn.index, bag.n_parts),
@@ -112,8 +92,7 @@ def _check_bag(bag: Bag) -> None:
         check_array(bag.weighted.expected, float, (bag.n_rows,), "a draw's weights", finite=True)
 
 
-@check_object.register(SteadyLogisticRegression)
-def _check_logistic(model: Any) -> None:
+def check_logistic(model: Any) -> None:
     if hasattr(model, "coef_"):
         check_array(model.classes_, "biufmMSUO", (None,), "the labels")
         n_scores = len(model.classes_) if len(model.classes_) > 2 else 1
@@ -122,8 +101,7 @@ def _check_logistic(model: Any) -> None:
         check_array(model.intercept_, "f", (n_scores,), "the intercepts", finite=True)
 
 
-@check_object.register
-def _check_estimator(model: Estimator) -> None:
+def check_estimator(model: Estimator) -> None:
     if not hasattr(model, "schema_"):
         return  # Not fitted: a setting of another estimator.
     schema = model.schema_
@@ -143,28 +121,30 @@ def _check_estimator(model: Estimator) -> None:
     elif isinstance(model, Standalone):
         kind = LinearMember if isinstance(model, LinearRegressor) else Tree
         require(isinstance(model.member_, kind) or not is_built_in(model), "the member is of another kind")
-        check_members([model.member_], schema, _n_outputs(model, model.member_))
+        _check_width(model, check_members([model.member_], schema))
     elif isinstance(model, Encoded):
         encoding = model.encoding_
         require(type(encoding) is NumericEncoding and len(encoding.statistics) == len(schema), "no encoding")
-        _check_inner(model.member_, _n_outputs(model, model.member_))
+        _check_width(model, _check_inner(model.member_))
         require(LEARNER.accepts(model.estimator), "Encoded has no learner")
         require(hasattr(model, "classes_") == (model.member_.classes is not None), "the labels are missing")
 
 
-def _n_outputs(model: Any, member: Any) -> int:
-    if hasattr(model, "classes_") and is_built_in(model):  # A subclass's members may give anything.
-        return len(model.classes_)
-    if isinstance(member, Tree):
-        return member.values.shape[1]
-    return len(member.intercepts) if isinstance(member, LinearMember) else getattr(member, "n_outputs", 1)
+def _check_width(model: Estimator, width: int | None, link: object = None) -> None:
+    """A classifier has a score for each class or, through a link, one for two. A subclass may have any."""
+    if width is not None and hasattr(model, "classes_") and is_built_in(model):
+        n_classes = len(model.classes_)
+        is_one_for_two = link is not None and width == 1 and n_classes <= 2
+        require(width == n_classes or is_one_for_two, f"a member has {width} outputs, not {n_classes}")
+    if isinstance(link, losses.Link) and link.function == "softmax":
+        require(width != 1, "the loss is for other scores")
 
 
-def _check_inner(member: Any, n_outputs: int) -> None:
-    require(
-        type(member) is AdaptedMember and member.features is None and member.n_outputs == n_outputs,
-        "an inner learner does not fit its model",
-    )
+def _check_inner(member: object) -> int:
+    """Returns its number of outputs."""
+    if type(member) is not AdaptedMember or member.features is not None:
+        raise ValueError(_INNER_FAULT)
+    return member.n_outputs
 
 
 def _check_ensemble(model: Ensemble) -> None:
@@ -174,18 +154,15 @@ def _check_ensemble(model: Ensemble) -> None:
     )
     members: list[Any] = list(model.committee_.members)
     require(all(type(values) is np.ndarray for values in model.history_.values()), "the history is not one")
-    n_outputs = _n_outputs(model, members[0])
+    width = check_members(members, model.schema_)
     if isinstance(model, GradientBoosting):
-        _check_start(model)
-        n_outputs = 1
-    if model.learner_kind and isinstance(members[0], Abreast):
-        n_classes = len(model.classes_)
-        require(
-            all(type(m) is Abreast and len(m.parts) == n_classes for m in members), "a round lacks a class"
-        )
-        members, n_outputs = [part for member in members for part in member.parts], 1
-        require(len(set(map(type, members))) == 1, "the members are of different kinds")
-    check_members(members, model.schema_, n_outputs)
+        require(type(model.init_) is StartingPoint, "there is no starting point")
+        require(_is_loss(model.loss_), "the loss is not one")
+    if is_built_in(model) or isinstance(model, GradientBoosting):  # Else `aggregation` may be any code.
+        declared = model.aggregation
+        _check_width(model, width, declared.link)
+        if isinstance(declared.start, StartingPoint):
+            _check_start_fits(declared.start, model, width)
     if isinstance(model, RandomForestClassifier | RandomForestRegressor) and is_built_in(model):
         require(all(type(member) is Tree for member in members), "a forest's member is not a tree")
     if isinstance(model, BaggingClassifier | VotingClassifier):
@@ -201,7 +178,7 @@ def _check_ensemble(model: Ensemble) -> None:
         require(isinstance(model.passthrough_, bool | np.bool_), "passthrough_ is not a boolean")
         if hasattr(model, "probability_floors_"):
             check_array(model.probability_floors_, float, (len(members),), "the floors", finite=True)
-        _check_inner(model.final_member_, n_outputs)
+        require(width in (None, _check_inner(model.final_member_)), _INNER_FAULT)
 
 
 def _check_bags(model: Bagging) -> None:
@@ -211,19 +188,21 @@ def _check_bags(model: Bagging) -> None:
     check_positions(model.absent_rows_, MAX_ROWS, "the rows of weight 0")
 
 
-def _check_start(model: GradientBoosting) -> None:
-    start, schema, n_classes = model.init_, model.schema_, len(getattr(model, "classes_", ()))
-    n_scores = n_classes if n_classes > 2 else 1
-    require(type(start) is StartingPoint, "there is no starting point")
-    check_array(start.constant, float, (n_scores,), "the starting scores", finite=True)
+def _is_loss(loss: object) -> bool:
+    return hasattr(loss, "gradient") or hasattr(loss, "bind")
+
+
+def check_start(start: StartingPoint) -> None:
+    check_array(start.constant, float, (None,), "the starting scores", finite=True)
     require(member_checks.is_finite(start.shift), "the shift of the scores is no number")
-    require(isinstance(model.committee_.members[0], Abreast) == (n_scores > 1), "a round lacks a class")
-    for loss in (model.loss_, start.loss):
-        require(hasattr(loss, "gradient") or hasattr(loss, "bind"), "the loss is not one")
-        if is_built_in(loss):
-            require(isinstance(loss, losses.Softmax) == (n_scores > 1), "the loss is for other scores")
+    require(_is_loss(start.loss), "the loss is not one")
+
+
+def _check_start_fits(start: StartingPoint, model: Ensemble, width: int | None) -> None:
+    require(width in (None, len(start.constant)), "the starting scores are not the members'")
+    columns = model.schema_.columns
     for feature in start.columns:
-        is_number = is_position(feature, len(schema)) and schema.columns[feature].kind == "number"
-        require(is_number and n_scores == 1, "the offset or exposure is not a column of numbers")
+        is_number = is_position(feature, len(columns)) and columns[feature].kind == "number"
+        require(is_number, "the offset or exposure is not a column of numbers")
     if start.model is not None:
-        _check_inner(start.model, n_classes or 1)
+        _check_width(model, _check_inner(start.model))

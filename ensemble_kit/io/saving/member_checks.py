@@ -1,15 +1,16 @@
 """Checks every index and shape in a member. Kernels test none, so a wrong one would read out of bounds."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from ensemble_kit.core.adapter import AdaptedMember
+from ensemble_kit.core.members import SideBySide
 from ensemble_kit.core.settings import is_integer
 from ensemble_kit.data.encoding import MAX_SET_LEVELS, N_GRADES, Encoding
 from ensemble_kit.data.numeric import NumericEncoding
 from ensemble_kit.data.schema import Schema
-from ensemble_kit.io.saving.classes import is_built_in
 from ensemble_kit.learners.linear import LinearMember
 from ensemble_kit.trees.records import SPLIT
 from ensemble_kit.trees.tree import Tree
@@ -18,6 +19,10 @@ from ensemble_kit.trees.tree import Tree
 def require(condition: Any, fault: str) -> None:
     if not condition:
         raise ValueError(fault)
+
+
+def is_built_in(value: object) -> bool:
+    return type(value).__module__.startswith("ensemble_kit.")
 
 
 def check_array(
@@ -125,25 +130,41 @@ def check_adapted(member: AdaptedMember) -> None:
         check_positions(member.seen, member.n_outputs, "a member's classes")
 
 
-def check_members(members: list[Any], schema: Schema, n_outputs: int) -> None:
-    """Check that members, each sound in itself, read these columns and give that many outputs."""
+def check_side_by_side(member: SideBySide) -> None:
+    require(type(member.parts) is tuple and member.parts, "a round has no members")
+
+
+def check_members(members: Sequence[object], schema: Schema) -> int | None:
+    """Check that members, each sound in itself, read these columns and agree on their number of outputs.
+
+    Returns that number, or None if all are plug-ins, which need not say.
+    """
     encodings: dict[int, Encoding] = {}
-    for member in members:
+
+    def width_of(member: object) -> int | None:
+        if isinstance(member, SideBySide):
+            require({*map(width_of, member.parts)} <= {1, None}, "a member for one output has several")
+            require(len({*map(type, member.parts)}) == 1, "the members are of different kinds")
+            return len(member.parts)
         if isinstance(member, Tree):
-            encodings[id(member.encoding)], width = member.encoding, member.values.shape[1]
-        elif isinstance(member, LinearMember):
+            encodings[id(member.encoding)] = member.encoding
+            return member.values.shape[1]
+        if isinstance(member, LinearMember):
             require(len(member.encoding.statistics) == len(schema), "a linear member is for other columns")
-            width = len(member.intercepts)
-        elif isinstance(member, AdaptedMember):
+            return len(member.intercepts)
+        if isinstance(member, AdaptedMember):
             if member.features is not None:
                 check_positions(member.features, len(schema), "a member's features")
-            width = member.n_outputs
-        else:
-            require(hasattr(member, "output") and not is_built_in(member), "a member is not a member")
-            continue
-        require(width == n_outputs, f"a member has {width} outputs, not {n_outputs}")
+            return member.n_outputs
+        require(hasattr(member, "output"), "a member is not a member")
+        return None
+
+    widths = [width for width in map(width_of, members) if width is not None]
+    for width in widths:
+        require(width == widths[0], f"a member has {width} outputs, not {widths[0]}")
     if encodings:
         _check_columns(list(encodings.values()), schema)
+    return widths[0] if widths else None
 
 
 def _check_columns(encodings: list[Encoding], schema: Schema) -> None:

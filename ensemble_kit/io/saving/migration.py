@@ -14,9 +14,13 @@ from ensemble_kit.io.saving.member_checks import check_positions, require
 Fields = dict[str, Any]
 
 
-def upgrade(version: int, name: str, fields: Fields) -> Fields:
-    """The current fields of an object that a file of that version calls `name`."""
-    return _STEPS[name](fields) if version == 1 and name in _STEPS else fields
+def upgrade(version: int, name: str, fields: Fields) -> tuple[str, Fields]:
+    """The current name and fields of an object that a file of that version calls `name`."""
+    if version > 1 or name not in _NAMES:
+        return name, fields
+    fields = _STEPS[name](fields) if name in _STEPS else fields
+    name, renamed = _NAMES[name]
+    return name, {renamed.get(key, key): value for key, value in fields.items()}
 
 
 def _add_pooled_columns(fields: Fields) -> Fields:
@@ -53,4 +57,25 @@ _STEPS: dict[str, Callable[[Fields], Fields]] = {
     "Encoding": _add_pooled_columns,
     "Stump": _move_sets_out_of_thresholds,
     "Tree": _move_sets_out_of_thresholds,
+}
+
+#: Each record's name in format 2, and the fields whose names differ there.
+_NAMES: dict[str, tuple[str, dict[str, str]]] = {
+    "Abreast": ("side_by_side", {"parts": "members"}),
+    "AdaptedMember": ("learner", {}),
+    "Bag": ("draw", {"turn": "seed"}),
+    "Balanced": ("balanced_sampler", {}),
+    "Column": ("column", {}),
+    "Committee": ("members", {}),
+    "Encoding": ("tree_columns", {"grades": "statistics", "pools": "pooled_codes"}),
+    "LinearMember": ("linear", {"encoding": "columns"}),
+    "NumberedLabels": ("numbered_labels", {"classes_": "classes"}),
+    "NumericEncoding": ("linear_columns", {}),
+    "Schema": ("schema", {}),
+    "StartingPoint": ("start", {}),
+    "SteadyLogisticRegression": ("logistic", {}),
+    "Stump": ("stump", {"encoding": "columns", "plain_threshold": "threshold"}),
+    "Tree": ("tree", {"encoding": "columns"}),
+    "Turn": ("draw_seed", {"index": "round"}),
+    "WeightedDraw": ("draw_weights", {}),
 }

@@ -15,7 +15,6 @@ import attrs
 import numpy as np
 
 from ensemble_kit.data.text import escaped
-from ensemble_kit.io.saving.classes import full_name
 from ensemble_kit.io.saving.container import ModelFileError
 from ensemble_kit.io.saving.equality import first_difference
 
@@ -33,6 +32,12 @@ _PARTS = {
         "sklearn.metrics._dist_metrics.ManhattanDistance64",
     },
 }
+
+
+def full_name(thing: Any) -> str:
+    """The name under which a class or a function, or an instance's class, is trusted."""
+    named = thing if hasattr(thing, "__qualname__") or type(thing).__name__ == "ufunc" else type(thing)
+    return f"{named.__module__}.{named.__name__}"
 
 
 @attrs.define(slots=False, eq=False)

@@ -11,10 +11,10 @@ import attrs
 import numpy as np
 
 from ensemble_kit.core.estimator import Estimator
-from ensemble_kit.io.saving.checks import check_object, require
-from ensemble_kit.io.saving.classes import BUILT_IN, SHARED
+from ensemble_kit.io.saving.member_checks import require
 from ensemble_kit.io.saving.migration import upgrade
 from ensemble_kit.io.saving.plugins import Trust, load_plugins, put_back
+from ensemble_kit.io.saving.records import BY_CLASS, BY_NAME, Record, check_object
 from ensemble_kit.io.saving.values import form_of
 from ensemble_kit.trees.records import SPLIT
 
@@ -82,12 +82,15 @@ class _Reader:
         return stored.astype(dtype.newbyteorder("=")).reshape(shape, order=order)
 
     def _object(self, name: str, nodes: dict[str, Any]) -> Any:
-        require("." in name or name in BUILT_IN, f"it names the unknown class {name!r}")
-        cls = BUILT_IN.get(name) or self.trust.find_class(name, Estimator)
-        fields = upgrade(self.version, name, {key: self.read(node) for key, node in nodes.items()})
-        value = _estimator(cls, fields) if hasattr(cls, "get_params") else cls(**fields)
+        name, fields = upgrade(self.version, name, {key: self.read(node) for key, node in nodes.items()})
+        require("." in name or name in BY_NAME, f"it names the unknown record {name!r}")
+        record = BY_NAME.get(name) or Record(name, self.trust.find_class(name, Estimator))
+        if record.fields is not None:
+            attributes = record.attributes
+            fields = {attributes[key]: value for key, value in fields.items()}
+        value = _estimator(record.cls, fields) if hasattr(record.cls, "get_params") else record.cls(**fields)
         check_object(value)
-        if isinstance(value, SHARED):
+        if record.is_shared:
             self._shared.append(value)
         return value
 
@@ -107,7 +110,7 @@ def _estimator(cls: Any, state: dict[str, Any]) -> Any:
     settings = inspect.signature(cls).parameters
     vars(estimator).update({name: s.default for name, s in settings.items() if s.default is not s.empty})
     declared = {*settings, *(attrs.fields_dict(cls) if attrs.has(cls) else ())}
-    is_subclass = issubclass(cls, Estimator) and BUILT_IN.get(cls.__name__) is not cls
+    is_subclass = cls not in BY_CLASS
     for name in state.keys() - declared:
         is_free = not hasattr(cls, name) and not name.startswith("__" if is_subclass else "_")
         require(is_free, f"it would replace {cls.__name__}.{name}")

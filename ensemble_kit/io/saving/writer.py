@@ -9,9 +9,8 @@ import numpy as np
 
 import ensemble_kit
 from ensemble_kit.core.estimator import Estimator
-from ensemble_kit.io.saving.checks import check_object
-from ensemble_kit.io.saving.classes import SHARED, full_name, is_built_in
-from ensemble_kit.io.saving.plugins import dump_plugins, take_out
+from ensemble_kit.io.saving.plugins import dump_plugins, full_name, take_out
+from ensemble_kit.io.saving.records import BY_CLASS, Record, check_object
 from ensemble_kit.io.saving.values import form_of, tag_of
 from ensemble_kit.trees.records import SPLIT
 
@@ -31,7 +30,7 @@ def describe(model: Any) -> tuple[dict[str, Any], list[Any]]:
 
 
 def _is_ours(value: Any) -> bool:
-    return is_built_in(value) or issubclass(type(value), Estimator)
+    return type(value) in BY_CLASS or issubclass(type(value), Estimator)
 
 
 class _Writer:
@@ -61,7 +60,7 @@ class _Writer:
         if tag := tag_of(value):
             return {tag: [self.write(part) for part in form_of(tag).parts(value)]}
         if kind.__module__.startswith("ensemble_kit."):
-            raise TypeError(f"Cannot save a {kind.__name__}: it is not one of the classes of a model file.")
+            raise TypeError(f"Cannot save a {kind.__name__}: model files have no record for it.")
         plugin, parts = take_out(value, _is_ours)
         written = [self.write(part) for part in parts]
         self.plugins.append(plugin)
@@ -79,21 +78,24 @@ class _Writer:
         self.chunks.append(little.ravel(order).view(np.uint8).data)  # type: ignore[arg-type]
         return {"array": ["split" if array.dtype == SPLIT else little.dtype.str, list(array.shape), order]}
 
-    def _object(self, value: Any) -> Any:
-        name = type(value).__name__ if is_built_in(value) else full_name(type(value))
-        if not is_built_in(value):
-            self.needs_trust.add(name)
-        fields = {key: self.write(item) for key, item in _state(value).items()}
+    def _object(self, value: object) -> Any:
+        record = BY_CLASS.get(type(value))
+        if record is None:  # A subclass of one of our estimators.
+            record = Record(full_name(value), type(value))
+            self.needs_trust.add(record.name)
+        fields = {key: self.write(item) for key, item in _state(value, record).items()}
         check_object(value)  # Better to learn now than from a file that will not load.
-        if isinstance(value, SHARED):
+        if record.is_shared:
             self._shared[id(value)] = len(self._shared)
-        return {"object": [name, fields]}
+        return {"object": [record.name, fields]}
 
 
-def _state(value: Any) -> dict[str, Any]:
+def _state(value: object, record: Record) -> dict[str, object]:
     if not hasattr(value, "get_params"):
-        return {field.alias: getattr(value, field.name) for field in attrs.fields(type(value)) if field.init}
-    is_subclass = isinstance(value, Estimator) and not is_built_in(value)
+        own = {field.alias: getattr(value, field.name) for field in attrs.fields(record.cls) if field.init}
+        stored_names = {attribute: stored for stored, attribute in record.attributes.items()}
+        return own if record.fields is None else {stored_names[name]: item for name, item in own.items()}
+    is_subclass = type(value) not in BY_CLASS
     # A callback watches one fit, in one process. It and scikit-learn's routing are no part of the model.
     return {
         name: item
