@@ -8,6 +8,8 @@ from ensemble_kit.core import Ensemble, Round
 from ensemble_kit.ensembles import (
     AdaBoostClassifier,
     AdaBoostRegressor,
+    AutoEnsembleClassifier,
+    AutoEnsembleRegressor,
     BaggingClassifier,
     BaggingRegressor,
     ExtraTreesClassifier,
@@ -43,6 +45,8 @@ __version__ = "0.1.0"
 __all__ = [
     "AdaBoostClassifier",
     "AdaBoostRegressor",
+    "AutoEnsembleClassifier",
+    "AutoEnsembleRegressor",
     "BaggingClassifier",
     "BaggingRegressor",
     "Comparison",

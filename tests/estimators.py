@@ -5,6 +5,7 @@ import inspect
 from sklearn.base import BaseEstimator, is_classifier
 
 import ensemble_kit as ek
+from ensemble_kit.ensembles.blending.candidates import DEFAULT_NAMES
 
 # The lazy names are functions and records, and looking them up would import half the package.
 ESTIMATORS = [
@@ -13,6 +14,8 @@ ESTIMATORS = [
     if inspect.isclass(found) and issubclass(found, BaseEstimator) and found is not ek.Ensemble
 ]
 ENSEMBLES = [cls for cls in ESTIMATORS if issubclass(cls, ek.Ensemble)]
+#: For an `AutoEnsemble` that tries only what a test gives it.
+WITHOUT_DEFAULTS = [(name, "drop") for name in DEFAULT_NAMES]
 
 
 def takes(cls, *settings):
@@ -34,6 +37,11 @@ def make(cls, **settings):
             ("tree", ek.DecisionTreeRegressor(max_depth=4)),
             ("forest", ek.RandomForestRegressor(n_estimators=3)),
         ]
+    if takes(cls, "time_limit"):
+        defaults["cv"] = 2
+        defaults["estimators"] += WITHOUT_DEFAULTS
+        if isinstance(settings.get("estimators"), list):
+            settings["estimators"] = [*settings["estimators"], *WITHOUT_DEFAULTS]
     if takes(cls, "final_estimator"):
         defaults["cv"] = 3
     if takes(cls, "subsample"):

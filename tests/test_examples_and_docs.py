@@ -21,6 +21,7 @@ PACKAGE = Path(ensemble_kit.__file__).parent
 LESSONS = {
     "adaboost": (["Test accuracy after round 1"], ["Test accuracy after round 100"]),
     "adaboost_regression": (["One tree"], ["AdaBoost"]),
+    "auto_ensemble": (["Default boosting"], ["The blend"]),
     "bagging": (["One tree"], ["50 trees"]),
     "custom_learner": (["Alone"], ["Bagged", "Boosted"]),
     "dart": (["Without dropout"], ["With dropout"]),

@@ -14,7 +14,7 @@ from ensemble_kit.analysis.diagnostics.study import NotApplicable, Study
 from ensemble_kit.analysis.display import plots, terminal
 from ensemble_kit.analysis.display.shown import Shown
 from ensemble_kit.analysis.evaluation import models as model_sets
-from ensemble_kit.analysis.evaluation import summary
+from ensemble_kit.analysis.evaluation import refitting, summary
 from ensemble_kit.analysis.evaluation.cross_validation import cross_validate, warm_up
 from ensemble_kit.analysis.evaluation.folds import CrossValidation
 from ensemble_kit.analysis.evaluation.metrics import Scoring, choose_metrics
@@ -24,6 +24,7 @@ from ensemble_kit.analysis.evaluation.results import Results
 from ensemble_kit.analysis.evaluation.score_plot import score_panel
 from ensemble_kit.core.settings import SEED, draw_seed
 from ensemble_kit.data.containers import Table
+from ensemble_kit.ensembles import VotingClassifier, VotingRegressor
 from ensemble_kit.jit.parallel import uses_processes
 from ensemble_kit.protocols import WeakLearner
 
@@ -206,6 +207,17 @@ class Comparison(Diagnostics, Shown):
         results = self._results
         found = {name: results.held_out_probabilities(name) for name in results.finished}
         return {name: results.for_every_row(values) for name, values in found.items() if values is not None}
+
+    def refit(self) -> WeakLearner:
+        """The best model, fitted on all rows."""
+        return refitting.refit(self._results)
+
+    def blend(self) -> VotingClassifier | VotingRegressor:
+        """The best weighted blend of the compared models, fitted on all rows.
+
+        Its `weights` are chosen from the held-out predictions that the comparison has already made.
+        """
+        return refitting.blend(self._results)
 
     def to_frame(self) -> pd.DataFrame:
         """A row for each model, best first, then the baseline: means, intervals, p-value, times and size."""

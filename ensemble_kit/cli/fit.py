@@ -13,14 +13,14 @@ from ensemble_kit.cli.settings import Model, add_set_flag, configured
 from ensemble_kit.cli.training import TrainingFile
 
 SUMMARY = "train a model on every row of a file, and save it"
-MODELS = ("gradient_boosting", "random_forest", "extra_trees", "adaboost", "bagging", "tree", "best")
+MODELS = ("gradient_boosting", "random_forest", "extra_trees", "adaboost", "bagging", "tree", "best", "auto")
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
     flag = parser.add_argument
     flag("file", type=Path, metavar="FILE", help=FILE_HELP)
     flag("-o", "--output", type=Path, required=True, metavar="MODEL", help="where to save the model")
-    names = f"{MODELS[0]} (default), {', '.join(MODELS[1:-1])}, or best: the winner of a comparison"
+    names = f"{MODELS[0]} (default), {', '.join(MODELS[1:-2])}; best (of a comparison); auto (a blend)"
     flag("--model", type=_model_name, choices=MODELS, default=MODELS[0], metavar="NAME", help=names)
     add_set_flag(parser)
     add_training_flags(parser, "scoring, for --model best")
@@ -28,6 +28,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from sklearn.utils.validation import has_fit_parameter
+
     from ensemble_kit.analysis.diagnostics.leakage import find_leakage
     from ensemble_kit.analysis.evaluation.summary import row_number_notes
     from ensemble_kit.io.model_file import save
@@ -47,7 +49,10 @@ def run(arguments: argparse.Namespace) -> None:
     elif problem is not None:
         say(*row_number_notes(problem), *(f"Warning: {each}" for each in find_leakage(problem).warnings))
     X = table.X.drop(columns=[] if problem is None else problem.row_number_columns)
-    model = models[name].fit(X, training.y, sample_weight=table.weights)
+    takes_groups = table.groups is not None and has_fit_parameter(models[name], "groups")
+    model = models[name].fit(X, training.y, table.weights, **{"groups": table.groups} if takes_groups else {})
+    if name == "auto":
+        say(*model.leaderboard_.to_string(float_format="{:.4g}".format, na_rep="").splitlines(), "")
     save(model, output)
     say(f"Fitted {name} on all {len(training.y):,} rows: {' '.join(repr(model).split())}", f"Wrote {output}.")
 
@@ -63,9 +68,10 @@ def _problem(training: TrainingFile, seed: int) -> Problem | None:
 
 
 def _models(name: str, task: str) -> dict[str, Model]:
-    if name == "extra_trees":
-        classifies = task == CLASSIFICATION
-        return {name: ensembles.ExtraTreesClassifier() if classifies else ensembles.ExtraTreesRegressor()}
+    families = {"extra_trees": "ExtraTrees", "auto": "AutoEnsemble"}
+    if name in families:
+        kind = "Classifier" if task == CLASSIFICATION else "Regressor"
+        return {name: getattr(ensembles, families[name] + kind)()}
     models = default_models(task)
     return models if name == "best" else {name: models[name]}
 

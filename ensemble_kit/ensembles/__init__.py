@@ -1,6 +1,7 @@
 """The named algorithms. Each holds only what its paper says; `core` does the rest."""
 
 from ensemble_kit.ensembles.adaboost import AdaBoostClassifier, AdaBoostRegressor
+from ensemble_kit.ensembles.auto import AutoEnsembleClassifier, AutoEnsembleRegressor
 from ensemble_kit.ensembles.bagging import BaggingClassifier, BaggingRegressor
 from ensemble_kit.ensembles.forest import (
     ExtraTreesClassifier,
@@ -15,6 +16,8 @@ from ensemble_kit.ensembles.voting import VotingClassifier, VotingRegressor
 __all__ = [
     "AdaBoostClassifier",
     "AdaBoostRegressor",
+    "AutoEnsembleClassifier",
+    "AutoEnsembleRegressor",
     "BaggingClassifier",
     "BaggingRegressor",
     "ExtraTreesClassifier",

@@ -13,7 +13,7 @@ from ensemble_kit.core.members import as_estimator
 from ensemble_kit.core.run import Run, Turn
 from ensemble_kit.core.settings import LEARNER, Allowed, fitted, setting
 from ensemble_kit.data.dataset import Data
-from ensemble_kit.protocols import Member, Task
+from ensemble_kit.protocols import Learner, Member, Task
 
 
 def _are_pairs(value: Any) -> bool:
@@ -59,7 +59,8 @@ class NamedEnsemble(Ensemble):
                 setattr(self, name, value)
         return self
 
-    def fast_learner(self, data: Data) -> None:
+    def checked_learners(self) -> dict[str, Learner]:
+        """Those that are not dropped."""
         names = [name for name, _ in self.estimators]
         for name, learner in self.estimators:
             if names.count(name) > 1 or "__" in name or name in self.get_params(deep=False):
@@ -70,7 +71,10 @@ class NamedEnsemble(Ensemble):
                 if not LEARNER.accepts(learner):
                     raise ValueError(f"{name!r} must be {LEARNER.description}, not {learner!r}.")
                 self.check_kind(learner)
-        self.names_ = [name for name, learner in self.estimators if not _is_dropped(learner)]
+        return {name: learner for name, learner in self.estimators if not _is_dropped(learner)}
+
+    def fast_learner(self, data: Data) -> None:
+        self.names_ = list(self.checked_learners())
         if not self.names_:
             raise ValueError(
                 f"{type(self).__name__} needs at least one (name, learner) pair in `estimators`."
@@ -86,9 +90,7 @@ class NamedEnsemble(Ensemble):
         return f"{self.names_[index]!r} ({type(self._named()[self.names_[index]]).__name__})"
 
     def fit_named(self, data: Data, turn: Turn, task: Task) -> Member:
-        learner = self._named()[self.names_[turn.index]]
-        fast = Adapter(learner, keeps_seed=True) if hasattr(learner, "fit") else learner
-        return fast.prepare(data).fit_member(task)
+        return fit_learner(self._named()[self.names_[turn.index]], data, task)
 
     def fit_member(self, run: Run, turn: Turn, out: np.ndarray | None) -> Member:
         return self.fit_named(run.data, turn, self.next_task(run, turn))
@@ -114,6 +116,12 @@ class NamedEnsemble(Ensemble):
         tags.input_tags.allow_nan = all(one.allow_nan for one in theirs)
         tags.input_tags.sparse = all(one.sparse for one in theirs)
         return tags
+
+
+def fit_learner(learner: Learner, data: Data, task: Task) -> Member:
+    """A learner that can work alone is fitted as it would be alone, under its own seed if it has one."""
+    fast = Adapter(learner, keeps_seed=True) if hasattr(learner, "fit") else learner
+    return fast.prepare(data).fit_member(task)
 
 
 def _is_dropped(learner: Any) -> bool:

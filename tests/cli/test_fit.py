@@ -41,6 +41,12 @@ def test_settings_of_the_learner_go_to_a_tree(run):
     assert ek.load("model").estimator.max_depth == 2
 
 
+def test_auto_saves_a_blend_that_predicts(run):
+    assert "blend" in run("fit houses.csv --drop id --model auto --set cv=2 -o model").out
+    assert type(ek.load("model")) is ek.AutoEnsembleClassifier
+    assert len(run("predict model houses.csv").out.splitlines()) == 91
+
+
 def test_best_is_the_winner_of_the_comparison(run):
     out = run("fit houses.csv --drop id --model best --metric log_loss --folds 2 -o model").out
     comparison = ek.compare(FEATURES, TABLE["Sold"], cv=2, scoring="log_loss")

@@ -143,7 +143,7 @@ class Faulty:
 @pytest.mark.parametrize("fault", ["fit raises", "predict raises", "NaN", "shape", "text"])
 def test_a_faulty_learner_is_named_with_its_round(cls, fault):
     X, y = numbers(cls)
-    with pytest.raises(ValueError, match=r"Faulty.* round 1\b"):
+    with pytest.raises(ValueError, match=r"Faulty.* (round|fold) 1\b"):
         hosting(cls, Faulty(fault), n_jobs=1).fit(X, y).predict(X)
 
 

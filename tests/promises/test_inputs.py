@@ -161,7 +161,7 @@ def fit_or_refuse(cls, X, y):
         return make(cls).fit(X, y)
     except ValueError as error:
         is_unboostable = cls is ek.AdaBoostClassifier and "beats chance" in str(error)
-        is_unfoldable = takes(cls, "final_estimator") and len(y) == 1 and "1 sample" in str(error)
+        is_unfoldable = takes(cls, "cv", "estimators") and len(y) == 1 and "1 sample" in str(error)
         if not (is_unboostable or is_unfoldable):
             raise
         return None
