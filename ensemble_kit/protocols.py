@@ -12,10 +12,11 @@ import attrs
 import numpy as np
 
 from ensemble_kit.data.dataset import Data
+from ensemble_kit.data.workers import Workers
 
 __all__ = [
     "Data", "FastLearner", "Learner", "Loss", "Member", "Objective", "ObjectiveState", "Sampler", "Task",
-    "Trainer", "WeakLearner",
+    "Trainer", "WeakLearner", "Workers",
 ]  # fmt: skip
 
 

@@ -69,7 +69,7 @@ class Boosting(Ensemble):
     def plan(self, run: Run) -> None:
         if self.n_iter_no_change and run.validation is None:
             training, validation = self.split(run, self.seed_)
-            if not run.data.total(len(validation)):
+            if not run.data.workers.count(validation):
                 raise ValueError(
                     f"n_iter_no_change needs validation rows, and {len(run.data)} sample(s) are too few."
                 )

@@ -23,7 +23,7 @@ def fit_task(trainer: Trainer, data: Data, task: Task, out: np.ndarray | None) -
             )
 
         # With many outputs each thread fits its own members, and no barrier is needed.
-        is_parallel = n_outputs >= 2 * n_threads() and not data.exchange
+        is_parallel = n_outputs >= 2 * n_threads() and data.workers.is_local
         parts = each(fit_output, range(n_outputs), heavy=is_parallel)
         member = parts[0] if n_outputs == 1 else SideBySide(tuple(parts))
     # For a gradient, the objective notices this in a pass that it makes anyway.

@@ -45,7 +45,7 @@ class Binned:
     halves: np.ndarray  #: (n_pooled_columns, n) see `Encoder.halves`; each half of a code is a bin
 
 
-def describe_pooled(encoder: Encoder, columns: np.ndarray) -> np.ndarray:
+def _describe_pooled(encoder: Encoder, columns: np.ndarray) -> np.ndarray:
     """Fill in the records of the pooled columns, but for `rank` and `first_bin`, and return their halves."""
     halves = encoder.halves()
     for start, (position, codes) in enumerate(encoder.pools.items()):
@@ -60,7 +60,7 @@ def bin_columns(encoder: Encoder, grades: np.ndarray, max_bins: int, convert: An
 
     `convert(column, values)`, if given, replaces a numeric column's values first. It must keep 0 as it is.
     """
-    data, n_rows = encoder.data, len(encoder.data)
+    data, n_rows, prebinned = encoder.data, len(encoder.data), encoder.data.prebinned
     dtype = np.min_scalar_type(max_bins)
     columns = np.zeros(len(encoder.features), dtype=COLUMN)
     columns["feature"], columns["is_set"] = encoder.features, encoder.is_set
@@ -69,27 +69,36 @@ def bin_columns(encoder: Encoder, grades: np.ndarray, max_bins: int, convert: An
     n_entries = data.n_entries[encoder.features]
     storage[n_entries < n_rows / 8] = SPARSE
     storage[encoder.is_statistic] = STATISTIC
-    halves = describe_pooled(encoder, columns)
+    halves = _describe_pooled(encoder, columns)
     for kind in (DENSE, STATISTIC):
         columns["start"][storage == kind] = np.arange(np.sum(storage == kind))
-    codes = np.empty((np.sum(storage == DENSE), n_rows), dtype=dtype)
+    if prebinned is None:
+        codes, most_values = np.empty((np.sum(storage == DENSE), n_rows), dtype=dtype), n_rows
+    else:
+        codes, most_values = prebinned.codes, max_bins + 1
+        columns["start"][storage == DENSE] = encoder.features[storage == DENSE]
     n_entries = n_entries * (storage == SPARSE)
     columns["stop"] = np.cumsum(n_entries)
     columns["start"][storage == SPARSE] = (columns["stop"] - n_entries)[storage == SPARSE]
     entry_rows, entry_codes = (np.empty(n_entries.sum(), dtype=kind) for kind in (np.uint32, dtype))
     # Room for the most bins that each column could have. Only what is used takes memory.
-    room = np.where(storage == SPARSE, n_entries + 1, n_rows).clip(max=max_bins)
+    room = np.where(storage == SPARSE, n_entries + 1, most_values).clip(max=max_bins)
     room[encoder.is_set | encoder.is_statistic] = N_GRADES
     columns["first_bin"] = np.cumsum(room) - room
     highest = np.empty(room.sum())
-    lowest = highest if n_rows <= max_bins else np.empty(room.sum())
+    lowest = highest if most_values <= max_bins else np.empty(room.sum())
+    sizes = np.zeros(room.sum() + len(columns), dtype=np.uint32)  # The rows of each code, column by column.
 
     def bin_column(position: int) -> None:
         column = columns[position : position + 1]
         feature, is_set, _, first, storage, start, stop, *_ = column.item()
-        if storage == STATISTIC:
+        own_sizes = sizes[first + position :]
+        if storage == STATISTIC:  # It matters only whether it varies.
             low = high = np.arange(N_GRADES, dtype=float)
-            column["n_bins"], column["n_unusual"] = N_GRADES, n_rows * (np.ptp(grades[start]) > 0)
+            own_sizes[[grades[start].min(), grades[start].max()] if n_rows else []] = 1
+        elif prebinned is not None:
+            low, high = prebinned.bins[feature]
+            own_sizes[: len(high) + 1] = np.bincount(codes[start], minlength=len(high) + 1)
         else:
             rows, values = data.entries(feature) if storage == SPARSE else (None, data.column(feature))
             if is_set:
@@ -102,13 +111,17 @@ def bin_columns(encoder: Encoder, grades: np.ndarray, max_bins: int, convert: An
             if rows is not None:
                 entry_rows[start:stop] = rows
             found = codes[start] if rows is None else entry_codes[start:stop]
-            rungs, sizes = np.empty(len(high) + 16), np.zeros(len(high) + 1, dtype=np.uint32)
-            _find_codes(values, high, rungs, found, sizes, column, n_rows)
+            _apply_and_count(high[:-1], values, np.empty(len(high) + 16), found, own_sizes)
+        column["n_bins"] = len(high)
         lowest[first : first + len(low)], highest[first : first + len(high)] = low, high
 
     each(bin_column, np.flatnonzero(storage != POOLED).tolist(), heavy=n_rows > 2000 and not data.is_sparse)
-    columns["rank"] = np.cumsum(columns["n_unusual"] > 0) * (columns["n_unusual"] > 0)
-    columns["is_listed"] = (columns["n_unusual"] <= LISTED_SHARE * n_rows) | (storage == SPARSE)
+    # All workers must lay out their histograms alike, so the rows of all describe a column.
+    all_sizes = data.workers.sum(sizes).astype(np.uint32, copy=False)
+    _find_usual_codes(columns, highest, sizes, all_sizes, n_rows)
+    n_unusual = data.workers.sum(columns["n_unusual"])
+    columns["rank"] = np.cumsum(n_unusual > 0) * (n_unusual > 0)
+    columns["is_listed"] = (n_unusual <= LISTED_SHARE * data.workers.count(data)) | (storage == SPARSE)
     return Binned(columns, lowest, highest, codes, entry_rows, entry_codes, halves)
 
 
@@ -207,25 +220,55 @@ def count_below(edges: Any, values: Any, rungs: Any, out: Any) -> None:
             out[i] = first + bit_count(bits_of(load(rungs, first, 16) < values[i]))
 
 
+def apply_bins(lowest: np.ndarray, highest: np.ndarray, values: np.ndarray, codes: np.ndarray) -> None:
+    """Write the codes of any values. One between two bins goes where a tree's threshold would send it."""
+    if not len(highest):
+        codes[:] = 0
+        return
+    edges, sizes = np.empty(len(highest) - 1), np.zeros(len(highest) + 1, dtype=np.uint32)
+    _find_edges(lowest, highest, edges)
+    _apply_and_count(edges, values, np.empty(len(highest) + 16), codes, sizes)
+
+
 @kernel
-def _find_codes(
-    values: Any, highest: Any, rungs: Any, codes: Any, sizes: Any, column: Any, n_rows: int
+def _find_edges(lowest: np.ndarray, highest: np.ndarray, edges: np.ndarray) -> None:
+    for edge in range(len(edges)):
+        edges[edge] = threshold_between(highest[edge], lowest[edge + 1])
+
+
+@kernel
+def _apply_and_count(
+    edges: np.ndarray, values: np.ndarray, rungs: np.ndarray, codes: np.ndarray, sizes: np.ndarray
 ) -> None:
-    count_below(highest[:-1], values, rungs, codes)
+    count_below(edges, values, rungs, codes)
     for i in range(len(values)):
         codes[i] = (codes[i] + 1) * (values[i] == values[i])
     for code in codes:
         sizes[code] += 1
-    usual = 0
-    if column[0].storage == SPARSE:
-        usual = 1
-        while usual < len(highest) and highest[usual - 1] < 0:
-            usual += 1
-        sizes[usual] += n_rows - len(values)
-    else:
-        for code in range(len(sizes)):
-            usual = code if sizes[code] > sizes[usual] else usual
-    column[0].n_bins, column[0].usual_code, column[0].n_unusual = len(highest), usual, n_rows - sizes[usual]
+
+
+@kernel
+def _find_usual_codes(
+    columns: np.ndarray, highest: np.ndarray, sizes: np.ndarray, all_sizes: np.ndarray, n_rows: int
+) -> None:
+    """Fill in `usual_code` from the sizes over all workers, and `n_unusual` from this worker's."""
+    for position in range(len(columns)):
+        column = columns[position]
+        if column.storage == POOLED:
+            continue
+        first, usual, n_used, n_counted = column.first_bin + position, 0, 0, 0
+        for code in range(column.n_bins + 1):
+            n_used += all_sizes[first + code] > 0
+            n_counted += sizes[first + code]
+            usual = code if all_sizes[first + code] > all_sizes[first + usual] else usual
+        if column.storage == SPARSE:
+            usual = 1
+            while usual < column.n_bins and highest[column.first_bin + usual - 1] < 0:
+                usual += 1
+        if column.storage == STATISTIC:
+            column.n_unusual = n_rows if n_used > 1 else 0
+        else:
+            column.usual_code, column.n_unusual = usual, n_counted - sizes[first + usual]
 
 
 @inline

@@ -1,8 +1,8 @@
 """`Data`: a table that has been checked once, in the form that every learner and member takes."""
 
 import functools
-from collections.abc import Callable, Hashable
-from typing import Any, TypeVar
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import attrs
 import numpy as np
@@ -11,9 +11,17 @@ from ensemble_kit.data.columns import RawColumn
 from ensemble_kit.data.containers import is_sparse, take_rows
 from ensemble_kit.data.duplicates import find_copies
 from ensemble_kit.data.schema import Schema
+from ensemble_kit.data.workers import LOCAL, Workers
 from ensemble_kit.jit.compiling import kernel
 
 Cached = TypeVar("Cached")
+
+
+class Prebinned(NamedTuple):
+    """Features that are stored as bin codes already, under bins that all workers share."""
+
+    bins: Sequence[tuple[np.ndarray, np.ndarray]]  #: for each feature, its bins' lowest and highest values
+    codes: np.ndarray  #: (n_features, n)
 
 
 @attrs.frozen(slots=False, eq=False)
@@ -26,33 +34,22 @@ class Data:
     classes: Any = None  #: the user's labels, sorted; None for regression
     weights: Any = None  #: (n,), all positive, with mean 1; None when predicting
     _raw_columns: list[RawColumn] | None = None
-    #: If other machines hold more rows and take the same steps: adds up an array over all, in place.
-    exchange: Callable[[np.ndarray], None] | None = attrs.field(default=None, kw_only=True)
+    #: Adds up sums over all processes that hold rows of this table. In a local fit there is one.
+    workers: Workers = attrs.field(default=LOCAL, kw_only=True)
+    prebinned: Prebinned | None = attrs.field(default=None, kw_only=True)
     #: More values for each row, by name, such as "groups". `take` carries them along.
     row_arrays: dict[str, np.ndarray] = attrs.field(factory=dict, kw_only=True)
-    memo: dict[Any, Any] = attrs.field(factory=dict, init=False)  #: for work that members can share
+    _cache: dict[Hashable, tuple[object, Any]] = attrs.field(factory=dict, init=False)
 
-    def cached(self, key: Hashable, make: Callable[[], Cached]) -> Cached:
-        """Work on these rows that members can share, done on first use."""
-        if key not in self.memo:
-            self.memo[key] = make()
-        return self.memo[key]
+    def cached(self, key: Hashable, make: Callable[[], Cached], version: object = None) -> Cached:
+        """Work on these rows that members can share, done on first use, and again for another `version`."""
+        entry = self._cache.get(key)
+        if entry is None or entry[0] != version:
+            entry = self._cache[key] = version, make()
+        return entry[1]
 
     def __len__(self) -> int:
         return self.X.shape[0]
-
-    def total(self, sums: Any) -> Any:
-        """Sums over these rows, added to the same sums over the rows that other machines hold."""
-        if self.exchange is None:
-            return sums
-        shared = np.array(sums, dtype=float, order="C")
-        self.exchange(shared.reshape(-1))
-        return shared[()]
-
-    @functools.cached_property
-    def n_total(self) -> int:
-        """How many rows there are on all machines."""
-        return int(self.total(len(self)))
 
     @functools.cached_property
     def values(self) -> Any:
@@ -149,7 +146,7 @@ class Data:
         y, weights = (None if array is None else array[rows] for array in (self.y, self.weights))
         arrays = {name: values[rows] for name, values in self.row_arrays.items()}
         X = take_rows(self.X, rows)
-        taken = Data(X, self.schema, y, self.classes, weights, exchange=self.exchange, row_arrays=arrays)
+        taken = Data(X, self.schema, y, self.classes, weights, workers=self.workers, row_arrays=arrays)
         if isinstance(vars(self).get("values"), list):  # Do not look the categories up again.
             vars(taken)["values"] = [column[rows] for column in self.values]
         return taken

@@ -76,11 +76,12 @@ class Encoder:
         self._n_means = 1 if self._binary else min(n_targets, _MAX_MEANS)
         self._levels: dict[int, np.ndarray] = {}
         widths, is_set = np.ones(len(data.schema), dtype=int), np.zeros(len(data.schema), dtype=bool)
+        n_rows = data.workers.count(data)
         for feature, column in enumerate(data.schema.columns):
             if column.kind == "category":
                 n_levels = len(column.categories or ())
                 # In a small table, even a few categories can be one for each row.
-                is_set[feature] = n_levels <= min(MAX_SET_LEVELS, max(8, data.n_total // 2))
+                is_set[feature] = n_levels <= min(MAX_SET_LEVELS, max(8, n_rows // 2))
                 if not is_set[feature]:
                     self._levels[feature] = np.nan_to_num(data.column(feature), nan=n_levels).astype(np.int32)
                     widths[feature] = 2 + self._n_means
@@ -100,7 +101,9 @@ class Encoder:
         return len(self.data.schema.columns[feature].categories or ()) + 1
 
     def _pool(self, feature: int) -> np.ndarray:
-        sizes = self.data.total(np.bincount(self._levels[feature], self._shares, self._n_levels(feature)))
+        sizes = self.data.workers.sum(
+            np.bincount(self._levels[feature], self._shares, self._n_levels(feature))
+        )
         sizes = np.append(sizes[:-1].round(), 0)
         is_kept = sizes >= _LEAST_POOLED_ROWS
         is_kept[np.argsort(-sizes, kind="stable")[MAX_POOLED_LEVELS:]] = False
@@ -135,7 +138,7 @@ class Encoder:
                 cells = np.empty_like(levels)
                 sums = np.zeros((_N_FOLDS + 1, self._n_levels(feature), 2 + len(targets)))
                 _add_up(levels, folds, weights, targets, cells, sums)
-                sums = np.ascontiguousarray(self.data.total(sums).transpose(2, 0, 1))
+                sums = np.ascontiguousarray(self.data.workers.sum(sums).transpose(2, 0, 1))
                 for table in self._tables(sums):
                     look_up(table.ravel(), cells, training[len(grades)])
                     grades.append(table[_N_FOLDS].copy())
@@ -143,8 +146,8 @@ class Encoder:
         return Encoding(self.features, self.is_set, by_column, self.pools), training
 
     def _mean(self, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """(k, 1) over all machines."""
-        sums = self.data.total(np.array([weights.sum(), *(weighted_sum(row, weights) for row in rows)]))
+        """(k, 1) over all workers."""
+        sums = self.data.workers.sum(np.array([weights.sum(), *(weighted_sum(row, weights) for row in rows)]))
         return sums[1:, None] / sums[0]
 
     def _standardised(self, targets: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -169,7 +172,7 @@ class Encoder:
                 break
             low, high = centre - reach, centre + reach
             is_inside = (low <= target) & (target <= high)
-            if not self.data.total(np.count_nonzero(weights[~is_inside])):
+            if not self.data.workers.sum(weights[~is_inside].sum()):
                 break
             weights = weights * is_inside
         return low, high

@@ -52,10 +52,10 @@ class InputValidator:
         _check_complete(y, rows)
         classes, arrays = None, {}
         if self.is_classifier:
-            classes, y = self._labels(y)
+            classes, y = self.labels(y)
             if self.class_weight is not None:
                 own = weights / weights.max()
-                weights = own * self._class_weights(classes, y, own)[y]
+                weights = own * self.class_factors(classes, y, own)[y]
                 present[present] = kept = weights > 0
                 y, weights, arrays[OWN_WEIGHTS] = y[kept], weights[kept], own[kept]
         else:
@@ -111,7 +111,8 @@ class InputValidator:
             ) from None
         return y
 
-    def _labels(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def labels(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The classes, and each row's position among them."""
         classes, codes = distinct_labels(y)
         if _is_quantity(classes, codes):
             twin = self.owner.replace("Classifier", "Regressor")
@@ -129,7 +130,8 @@ class InputValidator:
         except KeyError as error:
             raise ValueError(f"y holds the label {error}, which the training rows did not.") from None
 
-    def _class_weights(self, classes: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    def class_factors(self, classes: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """What `class_weight` multiplies each class's weights by."""
         if isinstance(self.class_weight, str):
             return 1 / np.maximum(np.bincount(y, weights, len(classes)), 1e-300)
         assert self.class_weight is not None

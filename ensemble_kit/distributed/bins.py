@@ -1,13 +1,11 @@
 """Bins that all workers share, found from a small sketch of each column."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import attrs
 import numpy as np
 
-from ensemble_kit.data.binning import count_below, find_bins, threshold_between
-from ensemble_kit.jit.compiling import kernel
+from ensemble_kit.data.binning import find_bins
 
 _SKETCH_POINTS = 2048
 _MOST_REPEATS = 1 << 18
@@ -44,39 +42,7 @@ class Sketch:
             kept = kept[np.union1d(by_rows, (shares * (len(kept) - 1)).astype(np.int64))]
         return cls(ordered[kept], np.diff(n_up_to[kept], prepend=0))
 
-    def bins(self, max_bins: int) -> "Bins":
+    def bins(self, max_bins: int) -> tuple[np.ndarray, np.ndarray]:
+        """Each bin's lowest and highest value."""
         scale = min(1.0, _MOST_REPEATS / max(self.counts.sum(), 1))
-        return Bins(*find_bins(np.repeat(self.values, np.ceil(self.counts * scale).astype(int)), 0, max_bins))
-
-
-@attrs.frozen(eq=False)
-class Bins:
-    """One column's bins. A value between two of them goes where a tree's threshold would send it."""
-
-    lowest: np.ndarray
-    highest: np.ndarray
-
-    def encode(self, values: np.ndarray, codes: np.ndarray) -> None:
-        _encode(
-            values,
-            self.lowest,
-            self.highest,
-            np.empty(max(len(self.highest) - 1, 0)),
-            np.empty(len(self.highest) + 16),
-            codes,
-        )
-
-    def examples(self) -> np.ndarray:
-        """A value for each of the 256 codes. No tree can tell it from the others of that code."""
-        examples = np.full(256, np.nan)
-        examples[1 : len(self.highest) + 1] = self.highest
-        return examples
-
-
-@kernel
-def _encode(values: Any, lowest: Any, highest: Any, thresholds: Any, rungs: Any, codes: Any) -> None:
-    for edge in range(len(thresholds)):
-        thresholds[edge] = threshold_between(highest[edge], lowest[edge + 1])
-    count_below(thresholds, values, rungs, codes)
-    for i in range(len(values)):
-        codes[i] = (codes[i] + 1) * (values[i] == values[i]) * (len(highest) > 0)
+        return find_bins(np.repeat(self.values, np.ceil(self.counts * scale).astype(int)), 0, max_bins)

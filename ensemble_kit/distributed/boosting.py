@@ -10,13 +10,12 @@ from dask.delayed import delayed
 from distributed import Client, Future
 
 from ensemble_kit.core.settings import is_auto
-from ensemble_kit.data.dataset import Data
 from ensemble_kit.data.limits import MAX_ROWS, check_limit
 from ensemble_kit.distributed.exchange import Exchange
 from ensemble_kit.distributed.lockstep import run_in_step
 from ensemble_kit.distributed.partitions import Partition, shared
 from ensemble_kit.distributed.refusals import MAX_BINS
-from ensemble_kit.distributed.shard import Packed, Packing, ShardLearner, join
+from ensemble_kit.distributed.shard import Packed, Packing, join
 from ensemble_kit.distributed.survey import Survey, survey_table
 from ensemble_kit.distributed.tasks import RunningTask, fitted_state, holding, progress, worker_addresses
 from ensemble_kit.jit.parallel import threads
@@ -78,23 +77,14 @@ def _shard(cut: list[Any]) -> list[Packed]:
     return [join(parts, spans) for parts, spans in cut]
 
 
-class _OnShard:
-    """Mixed into the model's class on a worker."""
-
-    def fast_learner(self, data: Data) -> ShardLearner:
-        return ShardLearner(super().fast_learner(data))  # type: ignore[misc]
-
-
 def _learn(
     model: Any, packing: Packing, shard: list[Packed], exchange: Exchange, first: RunningTask | None
 ) -> dict[str, Any] | None:
     if first:
         first.reports = bool(model.verbose)
     data, *held_out = (packing.unpack(rows, exchange) for rows in shard)
-    draft: Any = object.__new__(type(type(model).__name__, (_OnShard, type(model)), {}))
-    vars(draft).update(
-        vars(model), verbose=0, callback=first.after_round if first and model.verbose else None
-    )
+    draft = copy.copy(model)
+    draft.verbose, draft.callback = 0, first.after_round if first and model.verbose else None
     with threads(model.n_jobs):
         draft.learn(data, validation=held_out[0] if held_out else None)
     if first is None:

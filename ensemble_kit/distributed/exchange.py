@@ -17,6 +17,7 @@ from distributed.comm import Comm, connect, get_address_host, listen, parse_addr
 from distributed.comm.addressing import get_address_host_port
 from distributed.comm.tcp import TCP, read_bytes_rw
 
+from ensemble_kit.data.workers import Sums, Workers
 from ensemble_kit.distributed.tasks import RunningTask
 
 _CHECK_SECONDS = 0.1
@@ -27,8 +28,10 @@ class PeerLost(CancelledError):
     """Another worker has gone. It is a cancellation, so that no learner is blamed."""
 
 
-class Exchange:
-    """One of the tasks with `keys`, connected to its partners. Call it as `Data.exchange`."""
+class Exchange(Workers):
+    """One of the tasks with `keys`, connected to its partners."""
+
+    is_local = False
 
     def __init__(self, task: RunningTask, keys: list[str], loop: asyncio.AbstractEventLoop) -> None:
         self._task, self._keys, self._loop = task, keys, loop
@@ -54,7 +57,15 @@ class Exchange:
             finally:
                 runner.run(exchange._hang_up())
 
-    def __call__(self, sums: np.ndarray) -> None:
+    def sum(self, sums: Sums) -> Sums:
+        total: Any = np.array(sums, dtype=float, order="C")
+        self.sum_in_place(total.reshape(-1))
+        return total[()]
+
+    def pool(self, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return np.array([self.sum(weights @ y) / self.sum(weights.sum())]), np.ones(1)
+
+    def sum_in_place(self, sums: np.ndarray) -> None:
         self._task.check_wanted()
         self._run(self._add_up(sums))
 

@@ -71,9 +71,9 @@ def shared(value: Any) -> Delayed:
 
 
 class PartitionValidator(InputValidator):
-    def _labels(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def labels(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Many numbers that occur once pass for a quantity. Only the whole table can show that they do."""
-        classes, codes = super()._labels(np.append(y, np.unique(y)) if y.dtype.kind in "iuf" else y)
+        classes, codes = super().labels(np.append(y, np.unique(y)) if y.dtype.kind in "iuf" else y)
         return classes, codes[: len(y)]
 
 

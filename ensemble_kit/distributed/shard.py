@@ -1,19 +1,17 @@
 """A worker's rows for boosting: a byte for each value, under bins that all workers share."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import attrs
 import numpy as np
 
-from ensemble_kit.data.binning import COLUMN, LISTED_SHARE, STATISTIC, Binned, describe_pooled
-from ensemble_kit.data.dataset import Data
-from ensemble_kit.data.encoding import N_GRADES
-from ensemble_kit.distributed.bins import Bins
+from ensemble_kit.data.binning import apply_bins
+from ensemble_kit.data.dataset import Data, Prebinned
+from ensemble_kit.data.workers import Workers
 from ensemble_kit.distributed.partitions import Partition, Reader, naming
 from ensemble_kit.distributed.refusals import MAX_BINS
 from ensemble_kit.distributed.survey import Survey
-from ensemble_kit.learners.tree_trainer import TreeTrainer
 
 
 class Packed(NamedTuple):
@@ -39,7 +37,7 @@ class Packing:
     """How the rows of any partition become `Packed`, and those become `Data`."""
 
     reader: Reader
-    bins: list[Bins]  #: for each feature
+    bins: list[tuple[np.ndarray, np.ndarray]]  #: for each feature, its bins' lowest and highest values
     exact: list[int]  #: offsets, exposures, and features with more categories than a byte has codes
 
     @classmethod
@@ -52,7 +50,7 @@ class Packing:
             positions = np.arange(len(column.categories or ()), dtype=float)
             if len(positions) > MAX_BINS:
                 exact, positions = [*exact, feature], np.empty(0)
-            bins.append(Bins(positions, positions))
+            bins.append((positions, positions))
         return cls(reader, bins, exact)
 
     def pack(self, partition: Partition, n_rows: int) -> Packed:
@@ -60,18 +58,20 @@ class Packing:
         codes, exact = np.empty((len(self.bins), n_rows), np.uint8), np.empty((len(self.exact), n_rows))
         with naming(partition[0]):
             for feature, bins in enumerate(self.bins):
-                bins.encode(data.column(feature), codes[feature])
+                apply_bins(*bins, data.column(feature), codes[feature])
         for line, feature in zip(exact, self.exact, strict=True):
             line[:] = data.column(feature)
         return Packed(
             codes, exact, data.y.copy(), data.weights
         )  # A view of y would keep the whole partition.
 
-    def unpack(self, rows: Packed, exchange: Callable[[np.ndarray], None] | None) -> "Shard":
+    def unpack(self, rows: Packed, workers: Workers) -> "Shard":
         validator, rows = self.reader.validator, Packed(*map(np.ascontiguousarray, rows))
         assert validator.schema is not None
         plain = rows.codes.T, validator.schema, rows.y, validator.classes, rows.weights
-        return Shard(*plain, exchange=exchange, rows=rows, packing=self)
+        return Shard(
+            *plain, workers=workers, prebinned=Prebinned(self.bins, rows.codes), rows=rows, packing=self
+        )
 
 
 @attrs.frozen(slots=False, eq=False, kw_only=True)
@@ -85,20 +85,10 @@ class Shard(Data):
     def values(self) -> Any:
         return self.X
 
-    @property
-    def n_total(self) -> int:
-        # Python 3.11's cached_property has one lock for all instances, and we wait here for other shards.
-        if "n_total" not in self.memo:
-            self.memo["n_total"] = int(self.total(len(self)))
-        return self.memo["n_total"]
-
     def column(self, feature: int) -> np.ndarray:
         column = np.empty((1, len(self)))
         self.read_block(np.array([feature]), slice(0, len(self)), column)
         return column[0]
-
-    def value(self, row: int, feature: int) -> float:
-        return float(self.take(slice(row, row + 1)).column(feature)[0])
 
     def read_block(self, features: np.ndarray, rows: slice, out: np.ndarray) -> None:
         exact = self.packing.exact
@@ -106,59 +96,8 @@ class Shard(Data):
             if feature in exact:
                 line[:] = self.rows.exact[exact.index(feature), rows]
             else:
-                self.packing.bins[feature].examples().take(
-                    self.rows.codes[feature, rows], out=line, mode="clip"
-                )
+                values = np.append(np.nan, self.packing.bins[feature][1])
+                values.take(self.rows.codes[feature, rows], out=line, mode="clip")
 
     def take(self, rows: np.ndarray | slice) -> "Shard":
-        return self.packing.unpack(self.rows.take(rows), self.exchange)
-
-
-@attrs.frozen(eq=False)
-class ShardLearner:
-    """The built-in tree as a `FastLearner` for shards."""
-
-    tree: Any
-
-    def prepare(self, data: Data) -> "ShardTrainer":
-        return ShardTrainer(self.tree, data)
-
-
-class ShardTrainer(TreeTrainer):
-    def bin_columns(self, grades: np.ndarray) -> Binned:
-        """The shard's own codes, described by the rows of all shards, so that all histograms line up."""
-        data, encoder = self.data, self.encoder
-        assert isinstance(data, Shard)
-        columns = np.zeros(len(encoder.features), dtype=COLUMN)
-        columns["feature"] = columns["start"] = encoder.features
-        columns["is_set"], is_statistic = encoder.is_set, encoder.is_statistic
-        columns["storage"][is_statistic], columns["start"][is_statistic] = STATISTIC, np.arange(len(grades))
-
-        by_grade = Bins(*[np.arange(N_GRADES, dtype=float)] * 2)
-        bins = [data.packing.bins[feature] for feature in encoder.features]
-        own_sizes = np.zeros((len(columns), MAX_BINS + 1), dtype=np.int64)
-        for position, start in enumerate(columns["start"]):
-            if is_statistic[position]:
-                bins[position] = by_grade
-            codes = grades[start] + 1 if is_statistic[position] else data.rows.codes[start]
-            own_sizes[position] = np.bincount(codes, minlength=MAX_BINS + 1)
-        sizes = data.total(own_sizes)
-
-        columns["n_bins"] = [len(some.highest) for some in bins]
-        columns["first_bin"] = np.cumsum(columns["n_bins"]) - columns["n_bins"]
-        columns["usual_code"] = usual = sizes.argmax(axis=1)
-        columns["n_unusual"] = len(data) - own_sizes[np.arange(len(columns)), usual]
-        n_unusual = data.n_total - sizes.max(axis=1)
-        halves = describe_pooled(encoder, columns)
-        n_unusual[encoder.is_pooled] = data.total(columns["n_unusual"])[encoder.is_pooled]
-        columns["rank"] = np.cumsum(n_unusual > 0) * (n_unusual > 0)
-        columns["is_listed"] = (n_unusual <= LISTED_SHARE * data.n_total) & ~is_statistic
-        return Binned(
-            columns,
-            np.concatenate([some.lowest for some in bins]),
-            np.concatenate([some.highest for some in bins]),
-            data.rows.codes,
-            np.empty(0, dtype=np.uint32),
-            np.empty(0, dtype=np.uint8),
-            halves,
-        )
+        return self.packing.unpack(self.rows.take(rows), self.workers)

@@ -58,11 +58,11 @@ def survey_table(
         plain = attrs.evolve(plain, schema=_decide_kinds(client, plain, partitions, survey.schema))
         survey = _run(client, Reader(plain), partitions, sketching)
     if survey.classes is not None:  # A second row of a class says all that the check needs.
-        validator._labels(np.repeat(survey.classes, survey.class_sizes.clip(max=2)))
+        validator.labels(np.repeat(survey.classes, survey.class_sizes.clip(max=2)))
     plain, factors = attrs.evolve(plain, classes=survey.classes), None
     total = survey.class_weights.sum()
     if validator.class_weight is not None:
-        factors = validator._class_weights(
+        factors = validator.class_factors(
             survey.classes, np.arange(len(survey.classes)), survey.class_weights
         )
         factors = factors / factors[survey.class_weights > 0].max()

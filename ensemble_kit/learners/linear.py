@@ -60,15 +60,16 @@ class LinearMember:
     intercepts: np.ndarray  #: (k,)
 
     def output(self, data: Data) -> np.ndarray:
-        encoding, numbers = data.memo.get(NumericEncoding, (None, None))
-        if encoding is not self.encoding:  # Members of one fit share an encoding, and so this work.
-            numbers = self.encoding.transform(data)
-            data.memo[NumericEncoding] = self.encoding, numbers
-        return steady_product(numbers, self.coefficients) + self.intercepts
+        return steady_product(_encoded(data, self.encoding), self.coefficients) + self.intercepts
 
     def importances(self, n_features: int) -> np.ndarray:
         """The squares of the standardised coefficients."""
         return np.bincount(self.encoding.features, (self.coefficients**2).sum(axis=1), n_features)
+
+
+def _encoded(data: Data, encoding: NumericEncoding) -> Any:
+    """Members of one fit share an encoding, and so this work."""
+    return data.cached(NumericEncoding, lambda: encoding.transform(data), encoding)
 
 
 def steady_product(numbers: Any, coefficients: np.ndarray) -> np.ndarray:
@@ -96,8 +97,7 @@ class LinearTrainer:
         check_limit(len(data.schema), MAX_COLUMNS, "columns for LinearRegressor")
         self.encoding = NumericEncoding.fit(data)
         check_limit(len(self.encoding.features), MAX_COLUMNS, "encoded columns for LinearRegressor")
-        self.numbers = self.encoding.transform(data)
-        data.memo[NumericEncoding] = self.encoding, self.numbers
+        self.numbers = _encoded(data, self.encoding)
         self._last: tuple[Any, Any] = (None, None)
 
     def fit_member(self, task: Task, out: np.ndarray | None = None) -> LinearMember:

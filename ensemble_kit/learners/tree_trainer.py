@@ -8,7 +8,7 @@ import attrs
 import numpy as np
 from sklearn.base import is_classifier
 
-from ensemble_kit.data.binning import Binned, bin_columns
+from ensemble_kit.data.binning import bin_columns
 from ensemble_kit.data.dataset import Data
 from ensemble_kit.data.encoding import Encoder
 from ensemble_kit.jit.memory import plain
@@ -40,7 +40,7 @@ class TreeTrainer:
         self.classes = data.classes if is_classifier(settings) else None
         self.encoder = Encoder(data)
         self.encoding, grades = self.encoder.fit()
-        binned = self.bin_columns(grades)
+        binned = bin_columns(self.encoder, grades, settings.max_bins or 65535)
         self.statistics = grades + 1
         n_targets = data.y[0].size if data.classes is None else len(data.classes)
         # With two classes, the share of the second says it all.
@@ -55,9 +55,6 @@ class TreeTrainer:
             self.table = self.table._replace(codes=binned.codes[:0].copy())
         self._idle: dict[tuple[bool, bool, int], list[Grower]] = {}
         self._lock = threading.Lock()
-
-    def bin_columns(self, grades: np.ndarray) -> Binned:
-        return bin_columns(self.encoder, grades, self.settings.max_bins or 65535)
 
     def fit_member(self, task: Task, out: np.ndarray | None = None) -> Tree:
         encoding, statistics = self.encoding, self.statistics
@@ -138,7 +135,8 @@ class TreeTrainer:
 
     def _new_grower(self, is_gradient: bool, has_own_statistics: bool, n_outputs: int) -> Grower:
         """Chosen from the shape of the problem alone, so that the threads have no say in the result."""
-        rules = make_rules(self.settings, self.data.n_total, n_outputs, is_gradient, self.classes is not None)
+        n_rows = self.data.workers.count(self.data)
+        rules = make_rules(self.settings, n_rows, n_outputs, is_gradient, self.classes is not None)
         n_cells = (self.table.columns["n_bins"] + 1).sum()
         suits_team = (
             self.table.codes.dtype == np.uint8
@@ -149,8 +147,8 @@ class TreeTrainer:
             and not (rules["random_cuts"][0] or has_own_statistics)
         )
         if suits_team:
-            return TeamGrower(self.table, rules, self._layout, self.data.exchange)
-        if self.data.exchange:
+            return TeamGrower(self.table, rules, self._layout, self.data.workers)
+        if not self.data.workers.is_local:
             raise ValueError("Rows on several machines need max_bins up to 255, and a tree of limited size.")
         return DirectGrower(self.table, rules, self._packed, self._knots)
 
@@ -164,7 +162,7 @@ class TreeTrainer:
 
     @functools.cached_property
     def _layout(self) -> Layout:
-        return lay_out(self.table, self.statistics, n_threads(), may_bundle=self.data.exchange is None)
+        return lay_out(self.table, self.statistics, n_threads(), may_bundle=self.data.workers.is_local)
 
     @functools.cached_property
     def _centre(self) -> np.ndarray:

@@ -25,7 +25,9 @@ Terms = tuple[np.ndarray, np.ndarray, np.ndarray | float]
 def bind(loss: Loss | Objective, data: Data) -> ObjectiveState:
     """The state of an objective, or of a plain loss, on some training rows."""
     if hasattr(loss, "check_target"):
-        mean = data.total(data.y.sum()) / data.n_total  # Other machines' rows need not be all 0.
+        mean = data.workers.sum(data.y.sum()) / data.workers.count(
+            data
+        )  # Other workers' rows need not be all 0.
         loss.check_target(data.y if data.y.any() else np.append(data.y, mean))
     return _state_of(loss, data)
 
@@ -78,11 +80,7 @@ class LossState(NewtonState):
     def best_constant(self, offsets: np.ndarray | None = None) -> np.ndarray:
         data, given, constant = self.data, self.objective, np.zeros(self.scores.shape[1])
         if hasattr(given, "constant"):
-            y, weights = self.y, data.weights
-            if data.exchange:
-                # Only losses with Newton steps get here, and their constant follows from the mean.
-                y, weights = np.array([data.total(weights @ y) / self.total_weight]), np.ones(1)
-            constant += given.constant(y, weights)
+            constant += given.constant(*data.workers.pool(self.y, data.weights))
             if offsets is None:
                 return constant
         self.scores[:] = constant if offsets is None else constant + offsets
@@ -142,7 +140,7 @@ class LossState(NewtonState):
         """The multiple of `direction` that lowers the loss of some rows most: where its slope crosses 0."""
         from scipy.optimize import brentq
 
-        total = self.data.total
+        total = self.data.workers.sum
         y, scores, longest = self.y[rows], self.scores[rows], total(np.abs(direction).max())
         weights = direction * self.data.weights[rows] * (1 if counts is None else counts[rows])
         moved = scores.copy(order="F")

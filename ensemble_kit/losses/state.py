@@ -22,7 +22,7 @@ class NewtonState:
         self.scores = np.zeros((len(data), n_outputs), order="F")
         #: Both are multiplied by the rows' weights.
         self.negative_gradients, self.hessians = np.empty_like(self.scores), np.empty_like(self.scores)
-        self.total_weight = data.total(data.weights.sum())
+        self.total_weight = data.workers.sum(data.weights.sum())
 
     def derivatives(self, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each row's loss (n,), and the gradients and hessians (n, k), without the rows' weights."""
@@ -33,7 +33,8 @@ class NewtonState:
         constant, bound = np.zeros(self.scores.shape[1]), getattr(self.objective, "max_step", np.inf)
         for _ in range(_NEWTON_STEPS):
             self.reset(constant if offsets is None else offsets + constant)
-            descent, curvature = self.data.total([self.negative_gradients.sum(0), self.hessians.sum(0)])
+            sums = np.array([self.negative_gradients.sum(0), self.hessians.sum(0)])
+            descent, curvature = self.data.workers.sum(sums)
             step = np.clip(descent / np.maximum(curvature, 1e-300), -bound, bound)
             constant += step
             if np.all(np.abs(step) <= 1e-9 * np.maximum(np.abs(constant), 1)):
@@ -45,7 +46,7 @@ class NewtonState:
         return self.step()
 
     def step(self, output: np.ndarray | None = None, weight: float = 0.0) -> float:
-        mean_loss = self.data.total(self.advance(output, weight)) / self.total_weight
+        mean_loss = self.data.workers.sum(self.advance(output, weight)) / self.total_weight
         if not math.isfinite(mean_loss):
             if output is not None and not np.isfinite(output).all():
                 raise FloatingPointError("its output holds NaN or infinity.")

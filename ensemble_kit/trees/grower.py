@@ -2,12 +2,13 @@
 
 import contextlib
 import ctypes
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from ensemble_kit.data.binning import POOLED, SPARSE
+from ensemble_kit.data.workers import LOCAL, Workers
 from ensemble_kit.jit.compiling import repeated
 from ensemble_kit.jit.memory import aligned_zeros
 from ensemble_kit.jit.parallel import (
@@ -164,7 +165,7 @@ class DirectGrower(Grower):
 
 
 class TeamGrower(Grower):
-    """`exchange`, if given, adds up an array in place over all machines that hold rows of the same table."""
+    """Grows a tree from histograms, which it adds up over all `workers`."""
 
     places_all_rows = True
 
@@ -173,12 +174,12 @@ class TeamGrower(Grower):
         table: Table,
         rules: np.ndarray,
         layout: Layout,
-        exchange: Callable[[np.ndarray], None] | None = None,
+        workers: Workers = LOCAL,
     ) -> None:
         n_rows, n_cells, n_groups = table.codes.shape[1], layout.places["start"][-1], len(layout.groups)
         n_shards = n_useful_threads(n_rows, n_cells, len(layout.places))
         super().__init__(table, rules, 2 * n_shards, 8 * (2 * n_groups + 2))
-        self.layout, self.exchange = layout, exchange
+        self.layout, self.workers = layout, workers
         self._kernel = repeated(grow_together)
         self.team = Team(
             job_state=new_job_state(max(n_shards, n_groups)),
@@ -204,7 +205,7 @@ class TeamGrower(Grower):
         if len(rows.counts):
             self._counts[:] = rows.counts
             rows = rows._replace(counts=self._counts)
-        with self._exchanging() if self.exchange else self._alone as team:
+        with self._alone if self.workers.is_local else self._exchanging() as team:
             arguments, resume, is_finished = (self.table, self.layout, rows, self.growth, team), False, False
             job_state[IS_IDLE] = 0
             try:
@@ -241,13 +242,12 @@ class TeamGrower(Grower):
     @contextlib.contextmanager
     def _exchanging(self) -> Iterator[Any]:
         """The team, with a callback that the kernel can reach. An error in it is raised afterwards."""
-        exchange: Any = self.exchange
         errors = []
         sums = {MAGNITUDES: self.team.shard_magnitudes[0], ROOT_TOTAL: self.growth.totals[0]}
 
         def call(what: int, _: int) -> int:
             try:
-                exchange(sums[what] if what < 0 else self.team.histograms[what])
+                self.workers.sum_in_place(sums[what] if what < 0 else self.team.histograms[what])
             except BaseException as error:
                 errors.append(error)
             return len(errors)

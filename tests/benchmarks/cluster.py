@@ -135,14 +135,14 @@ def deal(client, workers, array):
 
 
 def record_exchanges():
-    add_up, Exchange.records = Exchange.__call__, []
+    add_up, Exchange.records = Exchange.sum_in_place, []
 
     def recording(self, sums):
         start = time.perf_counter()
         add_up(self, sums)
         Exchange.records.append((sums.nbytes, time.perf_counter() - start))
 
-    Exchange.__call__ = recording
+    Exchange.sum_in_place = recording
 
 
 def frame_of(X):

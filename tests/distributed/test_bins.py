@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from ensemble_kit.data.binning import find_bins
+from ensemble_kit.data.binning import apply_bins, find_bins
 from ensemble_kit.distributed.bins import Sketch
 
 
@@ -11,7 +11,7 @@ def bins_of(values, n_parts, max_bins=255):
 
 def codes_of(values, bins):
     codes = np.empty(len(values), dtype=np.uint8)
-    bins.encode(values, codes)
+    apply_bins(*bins, values, codes)
     return codes
 
 
@@ -20,7 +20,7 @@ def test_few_distinct_values_get_the_bins_of_a_local_fit(n_distinct):
     values = np.random.default_rng(0).integers(n_distinct, size=30_000) ** 2.0
     values[:7000] = np.nan
     bins = bins_of(values, 9)
-    np.testing.assert_array_equal((bins.lowest, bins.highest), find_bins(np.sort(values), 0, 255))
+    np.testing.assert_array_equal(bins, find_bins(np.sort(values), 0, 255))
 
 
 @pytest.mark.parametrize("arrange", [np.sort, np.asarray])

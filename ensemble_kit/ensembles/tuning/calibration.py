@@ -24,5 +24,5 @@ def final_shift(model: "SelfTuning", run: Run) -> float:
     if "init" in model.settings_:  # The start left outliers out, and so must the total.
         data = data.take(np.flatnonzero(~find_outliers(model, data)))
     amounts = np.array([data.y, np.exp(model.aggregate(Ballot(run.committee(), data))[:, 0])])
-    observed, expected = data.total((amounts * data.weights).sum(axis=1))
+    observed, expected = data.workers.sum((amounts * data.weights).sum(axis=1))
     return math.log(observed / expected)

@@ -20,7 +20,7 @@ def find_outliers(model: "SelfTuning", data: Data) -> np.ndarray:
     """(n,) the rows whose gradient dwarfs the rest. The largest can hide others, so it looks again."""
     is_outlier = np.zeros(len(data), dtype=bool)
     is_robust = data.classes is not None or getattr(model.loss_, "is_robust", False)
-    if is_robust or not data.total(np.ptp(data.y)):
+    if is_robust or not data.workers.sum(np.ptp(data.y)):
         return is_outlier
     gradients = _best_start(model, data)[1]
     for _ in range(_MOST_PASSES):
@@ -28,7 +28,7 @@ def find_outliers(model: "SelfTuning", data: Data) -> np.ndarray:
         fence = deviation * max(_LEAST_DEVIATIONS, np.sqrt(_LEAST_SHARE * n_rows))
         found = ~is_outlier & (np.abs(gradients - mean) > fence)
         # Without any spread in the other rows, these are the signal.
-        if not data.total(found.sum()) or not _moments(data, gradients[~is_outlier & ~found])[2]:
+        if not data.workers.sum(found.sum()) or not _moments(data, gradients[~is_outlier & ~found])[2]:
             break
         is_outlier |= found
     return is_outlier
@@ -53,7 +53,7 @@ def _best_start(model: "SelfTuning", data: Data) -> tuple[np.ndarray, np.ndarray
 
 def _moments(data: Data, values: np.ndarray) -> tuple[float, float, float]:
     """The count, the mean and the standard deviation, which is 0 if it is only rounding."""
-    n_rows, total = data.total(np.array([len(values), values.sum()]))
+    n_rows, total = data.workers.sum(np.array([len(values), values.sum()]))
     mean = total / n_rows
-    deviation = np.sqrt(data.total(np.square(values - mean).sum()) / n_rows)
+    deviation = np.sqrt(data.workers.sum(np.square(values - mean).sum()) / n_rows)
     return n_rows, mean, deviation * (deviation > 1e-14 * abs(mean))

@@ -22,13 +22,13 @@ def choose_rounds(model: "SelfTuning", run: Run) -> None:
     """Set `run.n_rounds`, and the chosen settings that depend on it."""
     settings, data, given = model.settings_, run.data, run.validation
     is_outlier = find_outliers(model, data)
-    has_outliers = bool(data.total(is_outlier.sum()))
+    has_outliers = bool(data.workers.sum(is_outlier.sum()))
     if has_outliers and model.init is None and (start := ordinary_start(model, data, is_outlier)) is not None:
         settings["init"] = start
     held_out = None
     if given is not None:
         is_ordinary = ~find_outliers(model, given.data)
-        if not has_outliers and not data.total((~is_ordinary).sum()):  # The fit can stop by itself.
+        if not has_outliers and not data.workers.sum((~is_ordinary).sum()):  # The fit can stop by itself.
             run.n_rounds, given.patience = _limits(model, settings["learning_rate"])
             given.tolerance = model.tol
             return
@@ -71,7 +71,10 @@ class Pilots:
         """The path that held-out rows favour."""
         rounds, n_held_out = [], 0
         for training, validation in self._splits(rules.MOST_PILOTS):
-            history, n_held_out = self._fit(training, validation).history_, validation.n_total
+            history, n_held_out = (
+                self._fit(training, validation).history_,
+                validation.workers.count(validation),
+            )
             rounds.append(rules.rounds_needed(history, n_held_out, training.classes is not None))
             if rules.has_enough_pilots(rounds, n_held_out):
                 break
@@ -80,17 +83,17 @@ class Pilots:
     def outlier_path(self) -> float:
         """Outliers that predict each other are a rare, strong effect: the path that learns it, or else 0."""
         data, rows = self.run.data, np.flatnonzero(self.is_outlier)
-        if not data.total(len(rows)):
+        if not data.workers.count(rows):
             return 0.0
         units = rows if data.copies is None else data.copies[rows]
         held = rows[np.isin(units, np.unique(units)[1::2])]
-        if not data.total(len(held)):
+        if not data.workers.count(held):
             return 0.0
         validation = data.take(held)
         pilot = self._fit(data.take(np.delete(np.arange(len(data)), held)), validation, scoring=None)
         scores = pilot.init_.scores(validation), scores_of(pilot, validation)
         errors = [np.square(validation.y - pilot.predictions(some)).sum() for some in scores]
-        before, after = data.total(np.array(errors))
+        before, after = data.workers.sum(np.array(errors))
         return self.rate * pilot.n_estimators_ if after < before / 2 else 0.0
 
     def shift(self, path: float) -> float:
@@ -111,11 +114,11 @@ class Pilots:
         model, data, is_ordinary = self.model, self.run.data, ~self.is_outlier
         if self.held_out is not None:
             yield data.take(np.flatnonzero(is_ordinary)), self.held_out
-        elif model.cv is not None or data.n_total >= rules.LEAST_ROWS_TO_SPLIT:
+        elif model.cv is not None or data.workers.count(data) >= rules.LEAST_ROWS_TO_SPLIT:
             for index in range(most if model.cv is None else 1):
                 sides = model.split(self.run, model.seed_ + index)
                 training, validation = (data.take(rows[is_ordinary[rows]]) for rows in sides)
-                if not validation.n_total:
+                if not validation.workers.count(validation):
                     return
                 yield training, validation
 

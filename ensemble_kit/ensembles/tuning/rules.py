@@ -34,7 +34,9 @@ def for_given_rounds(data: Data, loss: Loss | Objective) -> dict[str, Any]:
         "subsample": 1.0,
         "max_depth": None,
         "max_leaf_nodes": 31,
-        "min_samples_leaf": max(int(np.clip(data.n_total // 50, 1, 20)), _min_leaf_rows(data, loss)),
+        "min_samples_leaf": max(
+            int(np.clip(data.workers.count(data) // 50, 1, 20)), _min_leaf_rows(data, loss)
+        ),
         "max_features": None,
         "max_bins": 255,
         "l2_regularization": 0.0,
@@ -44,7 +46,7 @@ def for_given_rounds(data: Data, loss: Loss | Objective) -> dict[str, Any]:
 
 def for_chosen_rounds(data: Data, loss: Loss | Objective) -> dict[str, Any]:
     """Larger trees for more rows, held back by a penalty and by drawing features rather than by leaf size."""
-    n_rows, n_features = data.n_total, len(data.schema)
+    n_rows, n_features = data.workers.count(data), len(data.schema)
     if n_rows < LEAST_ROWS_TO_SPLIT:
         return for_given_rounds(data, loss)
     return for_given_rounds(data, loss) | {
@@ -57,14 +59,14 @@ def for_chosen_rounds(data: Data, loss: Loss | Objective) -> dict[str, Any]:
 
 
 def _min_leaf_rows(data: Data, loss: Loss | Objective) -> int:
-    return max(1, min(getattr(loss, "min_leaf_rows", 1), data.n_total // 8))
+    return max(1, min(getattr(loss, "min_leaf_rows", 1), data.workers.count(data) // 8))
 
 
 def _hessian_unit(data: Data, loss: Loss | Objective) -> float:
     """If the hessian grows with the target, the penalty must shrink for amounts far below 1."""
     if not hasattr(loss, "hessian_unit"):
         return 1.0
-    total, squares = data.total(np.array([np.abs(data.y).sum(), np.square(data.y).sum()]))
+    total, squares = data.workers.sum(np.array([np.abs(data.y).sum(), np.square(data.y).sum()]))
     return loss.hessian_unit(min(1.0, float(squares / total) if total else 1.0))
 
 

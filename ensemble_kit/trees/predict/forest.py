@@ -116,15 +116,14 @@ class Forest:
 
     def _kept_tiles(self, data: Data, rows: slice) -> tuple[np.ndarray, bool]:
         """Tiles that stay with the table, for the next tree: validation scores ask tree after tree."""
-        key = (Lines, rows.start, rows.stop)
-        features, kept, owner = data.memo.get(key, (None, None, None))
-        is_same = features is self._lines.features or np.array_equal(features, self._lines.features)
-        # `walk` writes its lookups into the tiles, so with lookups they belong to one thread.
-        if not is_same or (len(self._lines.plan) and owner != threading.get_ident()):
+
+        def read() -> tuple[np.ndarray, bool]:
             tiles = self._lines.new_tiles(rows.stop - rows.start)
-            kept = tiles, self._lines.read_tiles(data, rows, tiles)
-            data.memo[key] = self._lines.features, kept, threading.get_ident()
-        return kept
+            return tiles, self._lines.read_tiles(data, rows, tiles)
+
+        # `walk` writes its lookups into the tiles, so with lookups they belong to one thread.
+        owner = threading.get_ident() if len(self._lines.plan) else None
+        return data.cached((Lines, rows.start, rows.stop), read, (self._lines.features.tobytes(), owner))
 
     @functools.cached_property
     def _sweep(self) -> tuple[Sweep, np.ndarray] | None:
