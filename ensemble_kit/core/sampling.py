@@ -3,7 +3,7 @@
 import numpy as np
 
 from ensemble_kit.jit.compiling import brief_kernel, kernel, summing_kernel
-from ensemble_kit.trees.growth import scramble
+from ensemble_kit.trees.growth import splitmix64
 
 
 def with_replacement(n_rows: int, size: int, seed: int) -> np.ndarray:
@@ -15,7 +15,7 @@ def with_replacement(n_rows: int, size: int, seed: int) -> np.ndarray:
 @brief_kernel
 def _count_draws(counts: np.ndarray, size: int, seed: int) -> None:
     for number in range(size):  # 35 random bits are plenty for 2**28 rows, and their product fits.
-        counts[np.uint64((scramble(~(seed << 30) - number) >> 28) * len(counts) >> 35)] += 1
+        counts[np.uint64((splitmix64(~(seed << 30) - number) >> 28) * len(counts) >> 35)] += 1
 
 
 def without_replacement(n_rows: int, size: int, random: np.random.Generator) -> np.ndarray:

@@ -1,6 +1,7 @@
 """Bins: each column's values as small integer codes that keep their order. Code 0 means missing."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Protocol
 
 import attrs
 import numpy as np
@@ -9,27 +10,33 @@ from numpy import uint64 as unsigned
 from ensemble_kit.data.encoding import N_GRADES, Encoder
 from ensemble_kit.jit.compiling import inline, inner, kernel
 from ensemble_kit.jit.instructions import bit_count, bit_length, opaque
+from ensemble_kit.jit.memory import record_dtype
 from ensemble_kit.jit.parallel import each
 from ensemble_kit.jit.vectors import bits_of, load, repeat, store
 
-DENSE, STATISTIC, SPARSE, POOLED = range(4)
-LISTED_SHARE = 0.2
+#: Where a column's codes are: in `Binned.codes`, in `Encoder.fit`'s result, in `Binned.entry_codes`, or in
+#: `Binned.fold_codes`.
+DENSE, STATISTIC, SPARSE, HIGH_CARDINALITY = range(4)
+MAX_NON_DEFAULT_SHARE = 0.2
 
-COLUMN = np.dtype(
-    [
-        ("feature", np.int64),
-        ("is_set", np.int64),
-        ("n_bins", np.int64),  # Codes run from 1 to n_bins.
-        ("first_bin", np.int64),  # Code c covers lowest[first_bin + c - 1] to highest[first_bin + c - 1].
-        ("storage", np.int64),
-        ("start", np.int64),  # The row of its dense array or, with `stop`, the span of its sparse entries.
-        ("stop", np.int64),
-        ("usual_code", np.int64),  # The most common code; in sparse storage, that of rows with no entry.
-        ("n_unusual", np.int64),  # How many rows have another code.
-        ("rank", np.int64),  # From 1, among the columns that vary, so that constant ones (0) affect no seed.
-        ("is_listed", np.int64),  # Nearly all rows have the usual code: see `trees.histogram.layout.Layout`.
-    ]
-)
+
+class BinnedColumn(Protocol):
+    """How one column is binned and stored."""
+
+    feature: int
+    is_set: int  #: whether it is categorical, and so is split into two sets of codes
+    n_bins: int  #: codes run from 1 to `n_bins`
+    first_bin: int  #: code c covers `lowest[first_bin + c - 1]` to `highest[first_bin + c - 1]`
+    storage: int
+    start: int  #: its row in the array that stores it or, with `stop`, the range of its sparse entries
+    stop: int
+    default_code: int  #: the most frequent code; in sparse storage, that of the rows with no entry
+    n_non_default: int  #: how many rows have another code
+    rank: int  #: from 1, among the columns that vary, so that constant ones (0) affect no seed
+    is_mostly_default: int  #: whether histograms may store only its other rows: see `RowLayout`
+
+
+COLUMN = record_dtype(BinnedColumn)
 
 
 @attrs.frozen(eq=False)
@@ -37,25 +44,34 @@ class Binned:
     """The codes of all columns but the statistics, whose codes are their grades plus 1."""
 
     columns: np.ndarray  #: COLUMN records
-    lowest: np.ndarray
+    lowest: np.ndarray  #: the lowest value in each bin, column after column
     highest: np.ndarray
     codes: np.ndarray  #: (n_dense_columns, n)
-    entry_rows: np.ndarray
+    entry_rows: np.ndarray  #: the sparse columns' row numbers and codes, in CSC order
     entry_codes: np.ndarray
-    halves: np.ndarray  #: (n_pooled_columns, n) see `Encoder.halves`; each half of a code is a bin
+    fold_codes: np.ndarray  #: (n_high_cardinality_columns, n) see `Encoder.fold_codes`
 
 
-def _describe_pooled(encoder: Encoder, columns: np.ndarray) -> np.ndarray:
-    """Fill in the records of the pooled columns, but for `rank` and `first_bin`, and return their halves."""
-    halves = encoder.halves()
+def _describe_high_cardinality(encoder: Encoder, columns: np.ndarray) -> np.ndarray:
+    """Fill in those columns' records, except `rank` and `first_bin`, and return their fold codes."""
+    fold_codes = encoder.fold_codes()
     for start, (position, codes) in enumerate(encoder.pools.items()):
         column = columns[position]
-        column["storage"], column["start"], column["n_bins"] = POOLED, start, 2 * int(codes.max()) + 1
-        column["usual_code"], column["n_unusual"] = 0, np.count_nonzero(halves[start])
-    return halves
+        column["storage"], column["start"], column["n_bins"] = (
+            HIGH_CARDINALITY,
+            start,
+            2 * int(codes.max()) + 1,
+        )
+        column["default_code"], column["n_non_default"] = 0, np.count_nonzero(fold_codes[start])
+    return fold_codes
 
 
-def bin_columns(encoder: Encoder, grades: np.ndarray, max_bins: int, convert: Any = None) -> Binned:
+def bin_columns(
+    encoder: Encoder,
+    grades: np.ndarray,
+    max_bins: int,
+    convert: Callable[[int, np.ndarray], np.ndarray] | None = None,
+) -> Binned:
     """Bin every column. `grades` are the training rows' statistics, which show whether each varies.
 
     `convert(column, values)`, if given, replaces a numeric column's values first. It must keep 0 as it is.
@@ -69,7 +85,7 @@ def bin_columns(encoder: Encoder, grades: np.ndarray, max_bins: int, convert: An
     n_entries = data.n_entries[encoder.features]
     storage[n_entries < n_rows / 8] = SPARSE
     storage[encoder.is_statistic] = STATISTIC
-    halves = _describe_pooled(encoder, columns)
+    fold_codes = _describe_high_cardinality(encoder, columns)
     for kind in (DENSE, STATISTIC):
         columns["start"][storage == kind] = np.arange(np.sum(storage == kind))
     if prebinned is None:
@@ -77,11 +93,11 @@ def bin_columns(encoder: Encoder, grades: np.ndarray, max_bins: int, convert: An
     else:
         codes, most_values = prebinned.codes, max_bins + 1
         columns["start"][storage == DENSE] = encoder.features[storage == DENSE]
-    n_entries = n_entries * (storage == SPARSE)
+    n_entries = np.where(storage == SPARSE, n_entries, 0)
     columns["stop"] = np.cumsum(n_entries)
     columns["start"][storage == SPARSE] = (columns["stop"] - n_entries)[storage == SPARSE]
     entry_rows, entry_codes = (np.empty(n_entries.sum(), dtype=kind) for kind in (np.uint32, dtype))
-    # Room for the most bins that each column could have. Only what is used takes memory.
+    # Space for the most bins that each column could have. Pages that stay untouched cost no memory.
     room = np.where(storage == SPARSE, n_entries + 1, most_values).clip(max=max_bins)
     room[encoder.is_set | encoder.is_statistic] = N_GRADES
     columns["first_bin"] = np.cumsum(room) - room
@@ -115,18 +131,24 @@ def bin_columns(encoder: Encoder, grades: np.ndarray, max_bins: int, convert: An
         column["n_bins"] = len(high)
         lowest[first : first + len(low)], highest[first : first + len(high)] = low, high
 
-    each(bin_column, np.flatnonzero(storage != POOLED).tolist(), heavy=n_rows > 2000 and not data.is_sparse)
+    each(
+        bin_column,
+        np.flatnonzero(storage != HIGH_CARDINALITY).tolist(),
+        heavy=n_rows > 2000 and not data.is_sparse,
+    )
     # All workers must lay out their histograms alike, so the rows of all describe a column.
     all_sizes = data.workers.sum(sizes).astype(np.uint32, copy=False)
-    _find_usual_codes(columns, highest, sizes, all_sizes, n_rows)
-    n_unusual = data.workers.sum(columns["n_unusual"])
-    columns["rank"] = np.cumsum(n_unusual > 0) * (n_unusual > 0)
-    columns["is_listed"] = (n_unusual <= LISTED_SHARE * data.workers.count(data)) | (storage == SPARSE)
-    return Binned(columns, lowest, highest, codes, entry_rows, entry_codes, halves)
+    _find_default_codes(columns, highest, sizes, all_sizes, n_rows)
+    n_non_default = data.workers.sum(columns["n_non_default"])
+    columns["rank"] = np.cumsum(n_non_default > 0) * (n_non_default > 0)
+    columns["is_mostly_default"] = (n_non_default <= MAX_NON_DEFAULT_SHARE * data.workers.count(data)) | (
+        storage == SPARSE
+    )
+    return Binned(columns, lowest, highest, codes, entry_rows, entry_codes, fold_codes)
 
 
 def _sorted(values: np.ndarray, is_single: bool) -> np.ndarray:
-    ordered = values.astype(np.float32 if is_single else float)  # Half the bytes sort in half the time.
+    ordered = values.astype(np.float32 if is_single else float)  # float32 sorts twice as fast.
     ordered.sort()
     return ordered.astype(float, copy=False)
 
@@ -145,12 +167,12 @@ def find_bins(ordered: np.ndarray, n_zeros: int, max_bins: int) -> tuple[np.ndar
     if len(values) <= max_bins:
         return values, values
     ends = np.zeros(max_bins + 1, dtype=np.int64)
-    ends = ends[: _share_out(sizes, ends[1:]) + 1]
+    ends = ends[: _find_bin_ends(sizes, ends[1:]) + 1]
     return values[ends[:-1]], values[ends[1:] - 1]
 
 
 @kernel
-def _count_runs(ordered: Any, sizes: Any) -> int:
+def _count_runs(ordered: np.ndarray, sizes: np.ndarray) -> int:
     """Move the distinct values to the front, and count each. NaN sorts last and is left out."""
     n_distinct, size, previous = 0, 0, np.nan
     for value in ordered:
@@ -165,11 +187,12 @@ def _count_runs(ordered: Any, sizes: Any) -> int:
 
 
 @kernel
-def _share_out(sizes: Any, ends: Any) -> int:
-    """Group values into bins of about equally many rows, and return how many bins that made.
+def _find_bin_ends(sizes: np.ndarray, ends: np.ndarray) -> int:
+    """Group distinct values, of `sizes` rows each, into quantile bins. Write where each bin ends, and return
+    the number of bins.
 
-    A value too common for a fair share gets a bin to itself, and the others share out what is left, so
-    ties waste no bins.
+    A value with more rows than an average bin gets a bin to itself, and the other values share the remaining
+    bins, so ties waste no bins.
     """
     n_common, common_size = -1, 1 << 31
     while True:
@@ -199,25 +222,25 @@ def _share_out(sizes: Any, ends: Any) -> int:
 
 
 @inner
-def count_below(edges: Any, values: Any, rungs: Any, out: Any) -> None:
-    """How many sorted `edges` lie below each value. `rungs` is scratch space, 16 longer than the edges.
+def count_below(edges: np.ndarray, values: np.ndarray, pivots: np.ndarray, out: np.ndarray) -> None:
+    """How many sorted `edges` lie below each value. `pivots` is scratch space, 16 longer than the edges.
 
-    It is a search that divides by 16 at each step: first among every 256th edge, say, and then every 16th.
+    It is a 16-ary search, one vector comparison a step: first among every 256th edge, say, then every 16th.
     """
     out[: len(values)] = 0
-    if len(edges) <= 6:  # Quicker to try each on many values at once.
+    if len(edges) <= 6:  # With so few edges, a vectorised comparison with each is faster.
         for edge in edges:
             for i in range(len(values)):
                 out[i] += edge < values[i]
         return
     for shift in range((bit_length(len(edges)) - 1) // 4 * 4, -1, -4):
-        n_rungs = len(edges) >> shift
-        for rung in range(n_rungs):
-            rungs[rung] = edges[unsigned((rung + 1 << shift) - 1)]
-        store(rungs, n_rungs, repeat(np.inf, 16))
+        n_pivots = len(edges) >> shift
+        for pivot in range(n_pivots):
+            pivots[pivot] = edges[unsigned((pivot + 1 << shift) - 1)]
+        store(pivots, n_pivots, repeat(np.inf, 16))
         for i in range(len(values)):
             first = opaque(16 * out[i])
-            out[i] = first + bit_count(bits_of(load(rungs, first, 16) < values[i]))
+            out[i] = first + bit_count(bits_of(load(pivots, first, 16) < values[i]))
 
 
 def apply_bins(lowest: np.ndarray, highest: np.ndarray, values: np.ndarray, codes: np.ndarray) -> None:
@@ -238,9 +261,9 @@ def _find_edges(lowest: np.ndarray, highest: np.ndarray, edges: np.ndarray) -> N
 
 @kernel
 def _apply_and_count(
-    edges: np.ndarray, values: np.ndarray, rungs: np.ndarray, codes: np.ndarray, sizes: np.ndarray
+    edges: np.ndarray, values: np.ndarray, pivots: np.ndarray, codes: np.ndarray, sizes: np.ndarray
 ) -> None:
-    count_below(edges, values, rungs, codes)
+    count_below(edges, values, pivots, codes)
     for i in range(len(values)):
         codes[i] = (codes[i] + 1) * (values[i] == values[i])
     for code in codes:
@@ -248,27 +271,27 @@ def _apply_and_count(
 
 
 @kernel
-def _find_usual_codes(
+def _find_default_codes(
     columns: np.ndarray, highest: np.ndarray, sizes: np.ndarray, all_sizes: np.ndarray, n_rows: int
 ) -> None:
-    """Fill in `usual_code` from the sizes over all workers, and `n_unusual` from this worker's."""
+    """Fill in `default_code` from the sizes over all workers, and `n_non_default` from this worker's."""
     for position in range(len(columns)):
         column = columns[position]
-        if column.storage == POOLED:
+        if column.storage == HIGH_CARDINALITY:
             continue
-        first, usual, n_used, n_counted = column.first_bin + position, 0, 0, 0
+        first, default, n_used, n_counted = column.first_bin + position, 0, 0, 0
         for code in range(column.n_bins + 1):
             n_used += all_sizes[first + code] > 0
             n_counted += sizes[first + code]
-            usual = code if all_sizes[first + code] > all_sizes[first + usual] else usual
+            default = code if all_sizes[first + code] > all_sizes[first + default] else default
         if column.storage == SPARSE:
-            usual = 1
-            while usual < column.n_bins and highest[column.first_bin + usual - 1] < 0:
-                usual += 1
+            default = 1
+            while default < column.n_bins and highest[column.first_bin + default - 1] < 0:
+                default += 1
         if column.storage == STATISTIC:
-            column.n_unusual = n_rows if n_used > 1 else 0
+            column.n_non_default = n_rows if n_used > 1 else 0
         else:
-            column.usual_code, column.n_unusual = usual, n_counted - sizes[first + usual]
+            column.default_code, column.n_non_default = default, n_counted - sizes[first + default]
 
 
 @inline

@@ -1,17 +1,16 @@
 """How features become the columns that trees split.
 
-Numbers, dates and ordered categories are one column each. So is a feature with few categories, which a
-tree splits into any two sets. A feature with many becomes several columns:
+Numbers, dates and ordered categories are one column each. So is a feature with few categories, which a tree
+splits into any two sets. A feature with many becomes several columns:
 
-- *Statistics*: how common each category is, and its mean target. A training row's mean is cross-fitted, taken
-  from other rows only, so a tree cannot read the row's own target from it.
-- A *pooled* column, in which the rare categories count as missing. A tree splits it into sets too, but only
-  on the evidence that `trees.level_search` asks for.
+- *Statistics* (count and target encoding): how common each category is, and its mean target. A training row's
+  mean is cross-fitted, taken from other rows only, so a tree cannot read the row's own target from it.
+- A *high-cardinality* column of its frequent categories, in which the rare ones count as missing. A tree
+  splits it into sets too, but only if the significance test in `trees.high_cardinality` passes.
 """
 
 import functools
 import hashlib
-from typing import Any
 
 import attrs
 import numpy as np
@@ -23,14 +22,14 @@ from ensemble_kit.jit.instructions import opaque
 from ensemble_kit.jit.vectors import join, load, store
 
 MAX_SET_LEVELS = 31  # With missing values, a set then fits in 32 bits.
-MAX_POOLED_LEVELS = 2**15 - 1  # A code and its half then fit in 16 bits.
-_LEAST_POOLED_ROWS = 4  # A category with fewer is rare.
+MAX_FREQUENT_CATEGORIES = 2**15 - 1  # A fold code then fits in 16 bits.
+_MIN_FREQUENT_ROWS = 4  # A category with fewer is rare.
 N_GRADES = 128  # A statistic is a whole number below this.
 _N_RANKS = N_GRADES // 2
 _N_FOLDS = 5
-_PRIOR_ROWS = 10.0  # A category's mean starts as the mean of all rows, held as firmly as this many rows.
-_MAX_MEANS = 8  # More targets or classes than this are reduced to their main directions.
-_WILD = 6.0  # For the means, a target is clipped to this many standard deviations.
+_PRIOR_ROWS = 10.0  # The weight, in rows, of the overall mean in each category's smoothed mean.
+_MAX_MEANS = 8  # More targets or classes than this are reduced to their principal components.
+_MAX_DEVIATIONS = 6.0  # For the means, a target is clipped to this many standard deviations.
 _MAX_CLIPS = 20
 _SET_CODES = np.roll(np.arange(MAX_SET_LEVELS + 1, dtype=np.uint16), -1)
 
@@ -42,7 +41,8 @@ class Encoding:
     features: np.ndarray  #: (n_columns,) the feature that each column is made from, ascending
     is_set: np.ndarray  #: (n_columns,) whether the column is split by sets of its codes
     grades: dict[int, np.ndarray]  #: for each statistic's column: a grade for each category, then for missing
-    pools: dict[int, np.ndarray]  #: for each pooled column: a code for each category, then for missing
+    #: for each high-cardinality column: a code for each category, then for missing
+    pools: dict[int, np.ndarray]
 
     @functools.cached_property
     def digest(self) -> bytes:
@@ -67,80 +67,87 @@ class Encoding:
 
 
 class Encoder:
-    """Plans the columns for some training data, and works out their statistics."""
+    """Plans the columns for some training data, and computes their statistics."""
 
     def __init__(self, data: Data) -> None:
         self.data = data
         n_targets = data.y[0].size if data.classes is None else len(data.classes)
         self._binary = data.classes is not None and n_targets == 2
         self._n_means = 1 if self._binary else min(n_targets, _MAX_MEANS)
-        self._levels: dict[int, np.ndarray] = {}
+        self._categories: dict[int, np.ndarray] = {}
         widths, is_set = np.ones(len(data.schema), dtype=int), np.zeros(len(data.schema), dtype=bool)
         n_rows = data.workers.count(data)
         for feature, column in enumerate(data.schema.columns):
             if column.kind == "category":
-                n_levels = len(column.categories or ())
+                n_categories = len(column.categories or ())
                 # In a small table, even a few categories can be one for each row.
-                is_set[feature] = n_levels <= min(MAX_SET_LEVELS, max(8, n_rows // 2))
+                is_set[feature] = n_categories <= min(MAX_SET_LEVELS, max(8, n_rows // 2))
                 if not is_set[feature]:
-                    self._levels[feature] = np.nan_to_num(data.column(feature), nan=n_levels).astype(np.int32)
+                    self._categories[feature] = np.nan_to_num(data.column(feature), nan=n_categories).astype(
+                        np.int32
+                    )
                     widths[feature] = 2 + self._n_means
         self.features = np.repeat(np.arange(len(widths)), widths)
-        self.is_pooled = (widths > 1)[self.features] & (np.diff(self.features, append=-1) != 0)
-        self.is_statistic = (widths > 1)[self.features] & ~self.is_pooled
-        self.is_set = is_set[self.features] | self.is_pooled
-        # All the copies of a row together count as one row, and are dealt to one fold or half.
-        self._copies = copies = data.copies if self._levels else None
-        self._shares = None if copies is None else 1 / np.bincount(copies)[copies]
+        self.is_high_cardinality = (widths > 1)[self.features] & (np.diff(self.features, append=-1) != 0)
+        self.is_statistic = (widths > 1)[self.features] & ~self.is_high_cardinality
+        self.is_set = is_set[self.features] | self.is_high_cardinality
+        # Duplicate rows together count as one row, and go in the same fold.
+        self._duplicate_of = copies = data.copies if self._categories else None
+        self._duplicate_weights = None if copies is None else 1 / np.bincount(copies)[copies]
         self.pools = {
-            column: self._pool(self.features[column]) for column in np.flatnonzero(self.is_pooled).tolist()
+            column: self._frequent_codes(self.features[column])
+            for column in np.flatnonzero(self.is_high_cardinality).tolist()
         }
 
-    def _n_levels(self, feature: int) -> int:
-        """With one for the missing values."""
+    def _n_categories(self, feature: int) -> int:
+        """The number of categories, plus one for the missing values."""
         return len(self.data.schema.columns[feature].categories or ()) + 1
 
-    def _pool(self, feature: int) -> np.ndarray:
+    def _frequent_codes(self, feature: int) -> np.ndarray:
+        """Each category's code in a high-cardinality column: from 1 if it is frequent, and else 0."""
         sizes = self.data.workers.sum(
-            np.bincount(self._levels[feature], self._shares, self._n_levels(feature))
+            np.bincount(self._categories[feature], self._duplicate_weights, self._n_categories(feature))
         )
         sizes = np.append(sizes[:-1].round(), 0)
-        is_kept = sizes >= _LEAST_POOLED_ROWS
-        is_kept[np.argsort(-sizes, kind="stable")[MAX_POOLED_LEVELS:]] = False
+        is_kept = sizes >= _MIN_FREQUENT_ROWS
+        is_kept[np.argsort(-sizes, kind="stable")[MAX_FREQUENT_CATEGORIES:]] = False
         return (np.cumsum(is_kept) * is_kept).astype(np.uint16)
 
     def _random_bytes(self, seed: int) -> np.ndarray:
-        """One for each row, and the same for its copies."""
+        """One for each row, and the same for duplicate rows."""
         drawn = np.random.PCG64(seed).random_raw(len(self.data) // 8 + 1).view(np.uint8)
-        return drawn[: len(self.data)] if self._copies is None else drawn[self._copies]
+        return drawn[: len(self.data)] if self._duplicate_of is None else drawn[self._duplicate_of]
 
-    def halves(self) -> np.ndarray:
-        """(n_pooled, n) twice each training row's code, plus a random 0 or 1 unless the code is 0."""
-        halves = np.empty((len(self.pools), len(self.data)), dtype=np.uint16)
-        for line, (column, codes) in zip(halves, self.pools.items(), strict=True):
-            look_up(2 * codes, self._levels[self.features[column]], line)
+    def fold_codes(self) -> np.ndarray:
+        """(n_high_cardinality_columns, n) `2 * code + fold` for each training row.
+
+        The fold is 0 or 1 at random, and always 0 for code 0.
+        """
+        fold_codes = np.empty((len(self.pools), len(self.data)), dtype=np.uint16)
+        for line, (column, codes) in zip(fold_codes, self.pools.items(), strict=True):
+            look_up(2 * codes, self._categories[self.features[column]], line)
             line += self._random_bytes(0) & (line > 0)
-        return halves
+        return fold_codes
 
     def fit(self, counts: np.ndarray | None = None, seed: int = 0) -> tuple[Encoding, np.ndarray]:
         """The encoding, and the training rows' grades (n_statistics, n), learned from the drawn rows."""
         grades: list[np.ndarray] = []
         training = np.empty((self.is_statistic.sum(), len(self.data)), dtype=np.uint8)
-        if self._levels:
+        if self._categories:
             weights = self.data.weights if counts is None else self.data.weights * counts
-            weights = weights if self._shares is None else weights * self._shares
+            weights = weights if self._duplicate_weights is None else weights * self._duplicate_weights
             folds = self._random_bytes(seed)
             targets = self.data.targets.T[1:] if self._binary else self.data.targets.T
             if self.data.classes is None:
                 targets = self._clipped(targets, weights)
             targets = self._standardised(targets, weights)[0]
-            for feature, levels in self._levels.items():
-                cells = np.empty_like(levels)
-                sums = np.zeros((_N_FOLDS + 1, self._n_levels(feature), 2 + len(targets)))
-                _add_up(levels, folds, weights, targets, cells, sums)
+            for feature, categories in self._categories.items():
+                positions = np.empty_like(categories)
+                sums = np.zeros((_N_FOLDS + 1, self._n_categories(feature), 2 + len(targets)))
+                _sum_by_fold(categories, folds, weights, targets, positions, sums)
                 sums = np.ascontiguousarray(self.data.workers.sum(sums).transpose(2, 0, 1))
                 for table in self._tables(sums):
-                    look_up(table.ravel(), cells, training[len(grades)])
+                    look_up(table.ravel(), positions, training[len(grades)])
                     grades.append(table[_N_FOLDS].copy())
         by_column = dict(zip(np.flatnonzero(self.is_statistic).tolist(), grades, strict=True))
         return Encoding(self.features, self.is_set, by_column, self.pools), training
@@ -162,12 +169,14 @@ class Encoder:
         return np.array([row.clip(*self._limits(row, weights)) for row in targets])
 
     def _limits(self, target: np.ndarray, weights: np.ndarray) -> tuple[float, float]:
-        """A wild target widens the limits too, so find them again without it until they hardly narrow."""
+        """Where to clip a target. An outlier widens the limits too, so they are recomputed without the rows
+        outside them, until they hardly narrow.
+        """
         low, high = -np.inf, np.inf
         for _ in range(_MAX_CLIPS):
             scaled, centres, units = self._standardised(np.where(weights > 0, target, 0)[None], weights)
             spread = np.sqrt(self._mean(np.square(scaled * (weights > 0)), weights)) * units
-            centre, reach = centres.item(), _WILD * spread.item()
+            centre, reach = centres.item(), _MAX_DEVIATIONS * spread.item()
             if not 1e-12 * abs(centre) < reach < 0.4 * (high - low):
                 break
             low, high = centre - reach, centre + reach
@@ -187,38 +196,48 @@ class Encoder:
         if len(means) > self._n_means:
             directions = np.linalg.svd(means[:, -1] * np.sqrt(sizes[-1]), full_matrices=False)[0]
             means = np.tensordot(directions[:, : self._n_means].T, means, 1)
-        if step := _step_for(sums[1, :, :-1], sums[2:, :, :-1]):
+        if step := _rounding_step(sums[1, :, :-1], sums[2:, :, :-1]):
             means = (means / step).round() * step
         return [count, *(_grade(table, rows) for table in means)]
 
 
 @kernel
-def look_up(table: Any, positions: Any, out: Any) -> None:
+def look_up(table: np.ndarray, positions: np.ndarray, out: np.ndarray) -> None:
     """`table.take(positions)`, without making wide integers of the positions first."""
     for row in range(len(positions)):
         out[row] = table[np.uint64(positions[row])]
 
 
 @kernel
-def _add_up(levels: Any, folds: Any, weights: Any, targets: Any, cells: Any, sums: Any) -> None:
-    """For each fold and category: the rows, their weight, and each weighted target. `folds` are random
-    bytes. Left-out rows go in the last fold, with new rows."""
-    for row in range(len(levels)):
+def _sum_by_fold(
+    categories: np.ndarray,
+    folds: np.ndarray,
+    weights: np.ndarray,
+    targets: np.ndarray,
+    positions: np.ndarray,
+    sums: np.ndarray,
+) -> None:
+    """For each fold and category: the rows, their weight, and each weighted target.
+
+    `folds` are random bytes. Out-of-bag rows go in the last fold, which also serves new rows. `positions`
+    receives each row's flat index into a [fold, category] table.
+    """
+    for row in range(len(categories)):
         weight = weights[row]
         fold = max(folds[row] * _N_FOLDS >> 8, opaque(weight == 0) * _N_FOLDS)
-        cells[row] = cell = fold * sums.shape[1] + levels[row]
-        first = cell * sums.shape[2]
+        positions[row] = position = fold * sums.shape[1] + categories[row]
+        first = position * sums.shape[2]
         store(sums, first, load(sums, first, 2) + join(float(opaque(weight > 0)), weight))
         for output in range(len(targets)):
-            sums[fold, levels[row], 2 + output] += weight * targets[output, row]
+            sums[fold, categories[row], 2 + output] += weight * targets[output, row]
 
 
-def _step_for(weights: np.ndarray, sums: np.ndarray) -> float:
+def _rounding_step(weights: np.ndarray, sums: np.ndarray) -> float:
     """What to round the means to, given the weights [fold, category] and the sums [target, fold, category].
 
-    A finer statistic would tell the folds of a category apart, and a tree would memorise them. Large
-    categories can spare a few standard errors, which the pooled column makes up for. Small ones keep
-    their detail.
+    A finer statistic would tell the folds of a category apart, and a tree would memorise them. The step is a
+    few standard errors for large categories, which the high-cardinality column can still tell apart. It is
+    smaller for small ones.
     """
     sizes, has_rows = weights.sum(axis=0), weights > 0
     n_free = len(sums) * (has_rows.sum() - np.count_nonzero(sizes))
@@ -237,18 +256,20 @@ def _rank(table: np.ndarray, rows: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _rank_in_order(values: Any, rows: Any, order: Any, n_rows: float, grades: Any) -> None:
+def _rank_in_order(
+    values: np.ndarray, rows: np.ndarray, order: np.ndarray, n_rows: float, grades: np.ndarray
+) -> None:
     n_graded, size, below, last_value, last_grade = 0, 0.0, 0.0, -np.inf, 0
     for place in range(len(order)):
         value = values[order[place]]
         size += rows[order[place]]
         if size and (place + 1 == len(order) or values[order[place + 1]] != value):
             grade = int((below + size / 2) * (_N_RANKS / n_rows))
-            for cell in order[n_graded : place + 1]:
-                grades[cell] = grade if values[cell] > (last_value + value) / 2 else last_grade
+            for position in order[n_graded : place + 1]:
+                grades[position] = grade if values[position] > (last_value + value) / 2 else last_grade
             n_graded, size, below, last_value, last_grade = place + 1, 0.0, below + size, value, grade
-    for cell in order[n_graded:]:
-        grades[cell] = last_grade
+    for position in order[n_graded:]:
+        grades[position] = last_grade
 
 
 def _grade(means: np.ndarray, rows: np.ndarray) -> np.ndarray:

@@ -37,6 +37,14 @@ class Vector(types.Type):
         self.dtype, self.size = types.unliteral(dtype), size
         super().__init__(f"Vector({self.dtype}, {size})")
 
+    # As an annotation in a kernel, it stands for a value, with the operators from `_define`.
+    if TYPE_CHECKING:
+
+        def __add__(self, other: Vector | float) -> Vector: ...
+
+        __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __add__
+        __and__ = __rshift__ = __rrshift__ = __gt__ = __ge__ = __le__ = __add__
+
 
 @register_model(Vector)
 class _VectorModel(models.PrimitiveModel):

@@ -2,30 +2,38 @@
 
 import itertools
 import math
-from typing import Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ensemble_kit.core.settings import is_integer, share_of
 from ensemble_kit.data.schema import Schema
-from ensemble_kit.trees.records import RULES
+from ensemble_kit.trees.records import TREE_PARAMS
+
+if TYPE_CHECKING:
+    from ensemble_kit.learners.tree import TreeSettings
 
 
-def make_rules(tree: Any, n_rows: int, n_outputs: int, is_gradient: bool, has_classes: bool) -> np.ndarray:
-    rules = np.zeros(1, dtype=RULES)
-    min_leaf = min(share_of(tree.min_samples_leaf, n_rows, math.ceil), n_rows)
+def make_params(
+    tree: "TreeSettings", n_rows: int, n_outputs: int, is_gradient: bool, has_classes: bool, random_cuts: bool
+) -> np.ndarray:
+    params = np.zeros(1, dtype=TREE_PARAMS)
+    min_samples_leaf = min(share_of(tree.min_samples_leaf, n_rows, math.ceil), n_rows)
     max_depth = min(tree.max_depth or n_rows, n_rows)
-    most_leaves = min(n_rows // min_leaf, 2 ** min(max_depth, 40))
+    most_leaves = min(n_rows // min_samples_leaf, 2 ** min(max_depth, 40))
     max_leaves = min(tree.max_leaf_nodes or n_rows, most_leaves)
     values = {
         "n_outputs": n_outputs,
         "max_depth": max_depth,
         "max_leaves": max_leaves,
         "best_first": max_leaves < most_leaves,
-        "min_leaf": min_leaf,
-        "min_split": max(min(share_of(tree.min_samples_split, n_rows, math.ceil), n_rows + 1), 2 * min_leaf),
+        "min_samples_leaf": min_samples_leaf,
+        "min_samples_split": max(
+            min(share_of(tree.min_samples_split, n_rows, math.ceil), n_rows + 1), 2 * min_samples_leaf
+        ),
         "min_weight_fraction": tree.min_weight_fraction_leaf,
-        "random_cuts": tree.splitter == "random",
+        "random_cuts": random_cuts,
         "l1": tree.l1_regularization,
         "l2": tree.l2_regularization,
         "min_gain": tree.min_split_gain,
@@ -35,15 +43,15 @@ def make_rules(tree: Any, n_rows: int, n_outputs: int, is_gradient: bool, has_cl
         "count_mask": 2 ** n_rows.bit_length() - 1,
     }
     for name, value in values.items():
-        rules[name] = value
-    rules["is_plain"] = not (
+        params[name] = value
+    params["is_unconstrained"] = not (
         values["needs_gain"] or tree.min_weight_fraction_leaf or tree.monotonic_cst is not None
     )
-    rules["skips_classes"] = rules["is_plain"] * has_classes * (n_outputs > 1)
-    return rules
+    params["skips_absent_classes"] = params["is_unconstrained"][0] and has_classes and n_outputs > 1
+    return params
 
 
-def n_features_to_draw(max_features: Any, n_features: int) -> int:
+def n_features_to_sample(max_features: str | float | None, n_features: int) -> int:
     if max_features is None:
         return n_features
     if isinstance(max_features, str):
@@ -78,7 +86,7 @@ def monotone_directions(constraint: Any, schema: Schema, n_outputs: int) -> np.n
 def interaction_pairs(constraint: Any, schema: Schema) -> np.ndarray:
     """(n, 2) pairs of group and feature."""
     features = range(len(schema))
-    groups: list[Any] = []
+    groups: list[Sequence[int]] = []
     if isinstance(constraint, str):
         if constraint not in ("pairwise", "no_interactions"):
             raise ValueError(

@@ -2,7 +2,7 @@
 
 import functools
 import threading
-from typing import Any
+from typing import TYPE_CHECKING
 
 import attrs
 import numpy as np
@@ -16,25 +16,30 @@ from ensemble_kit.jit.parallel import n_threads
 from ensemble_kit.learners.tree_constraints import (
     interaction_pairs,
     make_monotone,
-    make_rules,
+    make_params,
     monotone_directions,
-    n_features_to_draw,
+    n_features_to_sample,
 )
 from ensemble_kit.protocols import Task
-from ensemble_kit.trees.grower import MAX_TEAM_LEAVES, DirectGrower, Grower, TeamGrower, most_open_nodes
-from ensemble_kit.trees.histogram.layout import Layout, lay_out
-from ensemble_kit.trees.leaves import fill_outputs, largest_count, share_pure_leaves
-from ensemble_kit.trees.node.packing import Packed, pack
-from ensemble_kit.trees.node.random_cuts import knots_of
-from ensemble_kit.trees.records import Rows, Table
+from ensemble_kit.trees.grower import MAX_HISTOGRAM_LEAVES, Grower, max_open_nodes
+from ensemble_kit.trees.histogram.grower import HistogramGrower
+from ensemble_kit.trees.histogram.layout import RowLayout, make_row_layout
+from ensemble_kit.trees.leaves import largest_count, share_pure_leaves, write_outputs
+from ensemble_kit.trees.node.grower import NodeGrower
+from ensemble_kit.trees.node.packing import PackedCodes, pack_codes
+from ensemble_kit.trees.node.random_cuts import make_knots
+from ensemble_kit.trees.records import BinnedDataset, TreeInputs
 from ensemble_kit.trees.tree import Tree
 
-_MAX_HISTOGRAM_BYTES = 1 << 29  # Beyond this, the direct search is the better way.
+if TYPE_CHECKING:
+    from ensemble_kit.learners.tree import _DecisionTree
+
+_MAX_HISTOGRAM_BYTES = 1 << 29  # Beyond this, `NodeGrower` is the better choice.
 _NO_COUNTS, _NO_OUT = np.empty(0, dtype=np.int32), np.empty(0)
 
 
 class TreeTrainer:
-    def __init__(self, settings: Any, data: Data) -> None:
+    def __init__(self, settings: "_DecisionTree", data: Data) -> None:
         self.settings, self.data = settings, data
         #: None for a regression tree, even in a classifier.
         self.classes = data.classes if is_classifier(settings) else None
@@ -43,16 +48,16 @@ class TreeTrainer:
         binned = bin_columns(self.encoder, grades, settings.max_bins or 65535)
         self.statistics = grades + 1
         n_targets = data.y[0].size if data.classes is None else len(data.classes)
-        # With two classes, the share of the second says it all.
+        # With two classes, the second's share determines the first's.
         self.n_outputs = 1 if data.classes is not None and n_targets == 2 else n_targets
         monotone = monotone_directions(settings.monotonic_cst, data.schema, self.n_outputs)
-        self.table = Table.of(
+        self.dataset = BinnedDataset.of(
             binned, len(data.schema), monotone, interaction_pairs(settings.interaction_cst, data.schema)
         )
         self.varying_features = np.unique(self.encoding.features[binned.columns["rank"] > 0])
-        if binned.codes.dtype != np.uint8:  # No team can use them: pack them on all threads, and free them.
+        if binned.codes.dtype != np.uint8:  # Only `NodeGrower` can use such codes, and only packed.
             self._packed  # noqa: B018
-            self.table = self.table._replace(codes=binned.codes[:0].copy())
+            self.dataset = self.dataset._replace(codes=binned.codes[:0].copy())
         self._idle: dict[tuple[bool, bool, int], list[Grower]] = {}
         self._lock = threading.Lock()
 
@@ -71,34 +76,34 @@ class TreeTrainer:
 
         writes_out = (
             out is not None
-            and grower.places_all_rows
+            and grower.writes_outputs
             and out.shape[1] == 1
             and out.flags.carray
             and out.dtype == float
         )
-        rows = Rows(
+        inputs = TreeInputs(
             targets=plain(task.weighted_targets.T[-n_outputs:], float),
             weights=plain(task.weights, float),
             counts=_NO_COUNTS if task.counts is None else plain(task.counts, np.int32),
             statistics=statistics,
-            centre=np.zeros(n_outputs) if is_regression and not task.learns_y else self._centre,
+            offset=np.zeros(n_outputs) if is_regression and not task.learns_y else self._offset,
             out=out[:, 0] if out is not None and writes_out else _NO_OUT,
         )
-        self._check_shapes(rows, n_outputs, out)
+        self._check_shapes(inputs, n_outputs, out)
         features = self.varying_features
         if task.features is not None:
             features = np.intersect1d(features, task.features)
         grower.grow(
-            rows,
+            inputs,
             features,
             task.seed,
-            n_features_to_draw(self.settings.max_features, len(features)),
+            n_features_to_sample(self.settings.max_features, len(features)),
             task.max_step,
         )
 
         splits, sets, leaves, gain_unit = grower.result()
-        growth = grower.growth
-        values, weights = growth.leaf_values.take(leaves, axis=0), growth.leaf_weights.take(leaves)
+        state = grower.state
+        values, weights = state.leaf_values.take(leaves, axis=0), state.leaf_weights.take(leaves)
         if task.is_gradient or task.leaf_value:
             tree = Tree(encoding, splits, sets, values, None, weights, gain_unit)
         else:
@@ -107,10 +112,10 @@ class TreeTrainer:
         if task.leaf_value:
             tree = self._refit_leaves(tree, grower, leaves, task)
             if writes_out:
-                growth.leaf_values[leaves] = tree.values
-                fill_outputs(growth, 0, growth.spans.shape[1], rows.out)
+                state.leaf_values[leaves] = tree.values
+                write_outputs(state, 0, state.spans.shape[1], inputs.out)
         elif task.keeps_examples and not task.is_gradient and self.classes is None:
-            tree = self._with_examples(tree, grower, leaves, rows, task)
+            tree = self._with_examples(tree, grower, leaves, inputs, task)
         idle.append(grower)
         if out is not None and not writes_out:
             self.replay(tree, out)
@@ -119,53 +124,62 @@ class TreeTrainer:
     def replay(self, tree: Tree, out: np.ndarray) -> None:
         out[:] = tree.training_output(self.data, self.encoding, self.statistics)
 
-    def _check_shapes(self, rows: Rows, n_outputs: int, out: np.ndarray | None) -> None:
+    def _check_shapes(self, inputs: TreeInputs, n_outputs: int, out: np.ndarray | None) -> None:
         """Kernels trust their input, and a task may come from anyone's subclass."""
         n_rows = len(self.data)
-        if rows.targets.shape != (n_outputs, n_rows) or rows.weights.shape != (n_rows,):
+        if inputs.targets.shape != (n_outputs, n_rows) or inputs.weights.shape != (n_rows,):
             raise ValueError(
                 f"The task's targets and weights must have one entry for each of the {n_rows} rows."
             )
         if out is not None and len(out) != n_rows:
             raise ValueError(f"`out` must have {n_rows} rows, not {len(out)}.")
-        if rows.counts is not _NO_COUNTS and (
-            rows.counts.shape != (n_rows,) or not np.count_nonzero(rows.counts)
+        if inputs.counts is not _NO_COUNTS and (
+            inputs.counts.shape != (n_rows,) or not np.count_nonzero(inputs.counts)
         ):
             raise ValueError(f"The task's counts must draw at least one of the {n_rows} rows.")
 
     def _new_grower(self, is_gradient: bool, has_own_statistics: bool, n_outputs: int) -> Grower:
-        """Chosen from the shape of the problem alone, so that the threads have no say in the result."""
+        """The choice depends on the shape of the problem alone, so the result is the same on any threads."""
         n_rows = self.data.workers.count(self.data)
-        rules = make_rules(self.settings, n_rows, n_outputs, is_gradient, self.classes is not None)
-        n_cells = (self.table.columns["n_bins"] + 1).sum()
-        suits_team = (
-            self.table.codes.dtype == np.uint8
-            and rules["n_outputs"][0] == 1
-            and (self.settings.max_leaf_nodes or self.settings.max_depth)
-            and rules["max_leaves"][0] <= MAX_TEAM_LEAVES
-            and 16 * n_cells * most_open_nodes(rules) <= _MAX_HISTOGRAM_BYTES
-            and not (rules["random_cuts"][0] or has_own_statistics)
+        params = make_params(
+            self.settings,
+            n_rows,
+            n_outputs,
+            is_gradient,
+            self.classes is not None,
+            self.settings.splitter == "random",
         )
-        if suits_team:
-            return TeamGrower(self.table, rules, self._layout, self.data.workers)
+        n_total_bins = (self.dataset.columns["n_bins"] + 1).sum()
+        suits_histograms = (
+            self.dataset.codes.dtype == np.uint8
+            and params["n_outputs"][0] == 1
+            and (self.settings.max_leaf_nodes or self.settings.max_depth)
+            and params["max_leaves"][0] <= MAX_HISTOGRAM_LEAVES
+            and 16 * n_total_bins * max_open_nodes(params) <= _MAX_HISTOGRAM_BYTES
+            and not (params["random_cuts"][0] or has_own_statistics)
+        )
+        if suits_histograms:
+            return HistogramGrower(self.dataset, params, self._layout, self.data.workers)
         if not self.data.workers.is_local:
             raise ValueError("Rows on several machines need max_bins up to 255, and a tree of limited size.")
-        return DirectGrower(self.table, rules, self._packed, self._knots)
+        return NodeGrower(self.dataset, params, self._packed, self._knots)
 
     @functools.cached_property
-    def _packed(self) -> Packed:
-        return pack(self.table)
+    def _packed(self) -> PackedCodes:
+        return pack_codes(self.dataset)
 
     @functools.cached_property
     def _knots(self) -> np.ndarray:
-        return knots_of(self.table) if self.settings.splitter == "random" else np.empty((0, 0))
+        return make_knots(self.dataset) if self.settings.splitter == "random" else np.empty((0, 0))
 
     @functools.cached_property
-    def _layout(self) -> Layout:
-        return lay_out(self.table, self.statistics, n_threads(), may_bundle=self.data.workers.is_local)
+    def _layout(self) -> RowLayout:
+        return make_row_layout(
+            self.dataset, self.statistics, n_threads(), may_bundle=self.data.workers.is_local
+        )
 
     @functools.cached_property
-    def _centre(self) -> np.ndarray:
+    def _offset(self) -> np.ndarray:
         """Penalties shrink leaves toward it: 0, or equal shares. Without them it only saves precision."""
         is_penalised = self.settings.l1_regularization or self.settings.l2_regularization
         if self.classes is not None:
@@ -174,16 +188,16 @@ class TreeTrainer:
 
     def _refit_leaves(self, tree: Tree, grower: Grower, leaves: np.ndarray, task: Task) -> Tree:
         assert task.leaf_value is not None
-        rows, edges = grower.drawn_rows(leaves)
+        rows, edges = grower.leaf_rows(leaves)
         if task.leaf_values:
             values = task.leaf_values(rows, edges)
         else:
             values = np.array([task.leaf_value(some) for some in np.split(rows, edges[1:-1])])
         if self.settings.l2_regularization:
             values *= tree.leaf_weights / (tree.leaf_weights + self.settings.l2_regularization)
-        if self.table.monotone.any():
+        if self.dataset.monotone.any():
             values = make_monotone(
-                tree.splits, self.table.monotone, tree.leaf_nodes, values, tree.leaf_weights
+                tree.splits, self.dataset.monotone, tree.leaf_nodes, values, tree.leaf_weights
             )
         return attrs.evolve(tree, values=values[:, None])
 
@@ -196,8 +210,10 @@ class TreeTrainer:
         n_rows = share_pure_leaves(values, np.empty(n_classes, dtype=np.int64), shares, value_rows)
         return shares[:n_rows].copy(), value_rows
 
-    def _with_examples(self, tree: Tree, grower: Grower, leaves: np.ndarray, rows: Rows, task: Task) -> Tree:
-        picked = grower.random_rows(rows, task.seed).take(leaves)
+    def _with_examples(
+        self, tree: Tree, grower: Grower, leaves: np.ndarray, inputs: TreeInputs, task: Task
+    ) -> Tree:
+        picked = grower.random_rows(inputs, task.seed).take(leaves)
         deviations = (task.targets.T.take(picked, axis=1).T - tree.values) / tree.scale
         if np.abs(deviations).max() <= 1e-15:
             return tree

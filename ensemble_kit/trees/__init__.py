@@ -1,14 +1,17 @@
 """The tree engine: compiled kernels on plain arrays, and the buffers that they work in.
 
-Every tree is a weighted least-squares fit. `growth` keeps the order of splits, and `split` has the rules for
-a cut. There are three searches.
+Every tree is a weighted least-squares fit. In boosting the weights are hessians and the weighted targets are
+negative gradients; in a classifier the targets are one-hot. A *code* is a value's bin number
+(`data.binning`).
 
-- `direct_search` works from a node's own rows, which suits deep trees. `panel_search` draws columns into a
-  `panel` of eight, from their `packing`; `panel_cuts` counts that into `buckets` and takes the best cut.
-- `team_search` keeps whole histograms and subtracts them, which suits boosting. `layout` arranges its rows.
-- `stump_search` finds one exact cut, from a `class_histogram` and a few `sorted_bins`.
+There is a package for each method of finding splits:
 
-All three leave a column of many categories to `level_search`.
+- `histogram` keeps a histogram for each open node, and subtracts. It suits small trees, as in boosting.
+- `node` searches each node from its own rows. It suits deep trees and sampled features, as in forests.
+- `stump` finds one exact split.
 
-`grower` drives the first two from Python. A finished `Tree` predicts through a `Forest`.
+The modules here are what they share: `records` (the state of a growing tree), `quantization`, `growth` (the
+order of splits), `splitting` (a column's best split), `high_cardinality` (the same for many categories),
+`partition`, `leaves`, and the base class in `grower`. The result is a `Tree`, which `predict` and `shap`
+read.
 """

@@ -1,27 +1,70 @@
-"""The last steps for a grown tree's leaves."""
+"""The values and the rows of a tree's leaves."""
 
 import math
-from typing import Any
 
-from ensemble_kit.jit.compiling import brief_kernel, kernel
-from ensemble_kit.trees.cells import count_of
-from ensemble_kit.trees.growth import scramble
+import numpy as np
+from numpy import uint64 as unsigned
+
+from ensemble_kit.jit.compiling import brief_kernel, inline, kernel
+from ensemble_kit.trees.growth import splitmix64
+from ensemble_kit.trees.quantization import sample_count
+from ensemble_kit.trees.records import GrowerState, Node, TreeInputs
+from ensemble_kit.trees.splitting import leaf_value
+
+
+@inline
+def have_same_targets(targets: np.ndarray, weights: np.ndarray, indices: np.ndarray, other: int) -> bool:
+    """Whether the listed rows all have the same targets as another row."""
+    for output in range(len(targets)):
+        own, target, weight = targets[output], targets[output, unsigned(other)], weights[unsigned(other)]
+        for row in indices:
+            if abs(own[row] * weight - target * weights[row]) > 5e-16 * abs(own[row] * weight):
+                return False
+    return True
+
+
+@inline
+def compute_leaf_values(
+    inputs: TreeInputs, node: Node, indices: np.ndarray, pure: bool, values: np.ndarray
+) -> None:
+    """Write a leaf's values. They come from the unquantized sums, so that a leaf of one class gives it a
+    probability of exactly 1.
+    """
+    is_unpenalised = node.l1 == 0 and node.l2 == 0 and node.lower == -math.inf and node.upper == math.inf
+    for output in range(len(values)):
+        if is_unpenalised and pure:
+            weight, target = inputs.weights[indices[0]], inputs.targets[output, indices[0]]
+        else:
+            weight = target = 0.0
+            for row in indices:
+                weight += sample_count(inputs, row) * inputs.weights[row]
+                target += sample_count(inputs, row) * inputs.targets[output, row]
+        if is_unpenalised:
+            values[output] = target / weight if weight > 0 else 0.0
+        else:
+            offset, by_weight, by_target = inputs.offset[output], node.weight_scale, node.target_scale
+            value = leaf_value(node, (target - offset * weight) * by_target, weight * by_weight + 1)
+            values[output] = offset + value * by_weight / by_target
 
 
 @kernel
-def fill_outputs(growth: Any, first_part: int, last_part: int, out: Any) -> None:
-    """Give each row in those parts of the leaves' spans its leaf's value."""
-    for leaf in range(growth.progress[0].n_leaves):
-        value = growth.leaf_values[leaf, 0]
-        for span in growth.leaf_spans[leaf, first_part:last_part]:
-            for row in growth.order[span[0] : span[1]]:
+def write_outputs(state: GrowerState, first_span: int, last_span: int, out: np.ndarray) -> None:
+    """Write each leaf's value to `out`, for the rows in that range of its spans."""
+    for leaf in range(state.progress[0].n_leaves):
+        value = state.leaf_values[leaf, 0]
+        for span in state.leaf_spans[leaf, first_span:last_span]:
+            for row in state.indices[span[0] : span[1]]:
                 out[row] = value
 
 
 @brief_kernel
-def share_pure_leaves(shares: Any, row_of_class: Any, values: Any, value_rows: Any) -> int:
-    """Write each leaf's class probabilities to `values`, with one row for all leaves that hold only one
-    and the same class, and count the rows. With two classes, `shares` has only the second's."""
+def share_pure_leaves(
+    shares: np.ndarray, row_of_class: np.ndarray, values: np.ndarray, value_rows: np.ndarray
+) -> int:
+    """Write the leaves' class probabilities to `values`, and return how many rows that takes.
+
+    All pure leaves of one class share a row. With two classes, `shares` has only the second's.
+    """
     n_rows, n_implied = 0, values.shape[1] - shares.shape[1]
     row_of_class[:] = -1
     for leaf in range(len(shares)):
@@ -31,8 +74,9 @@ def share_pure_leaves(shares: Any, row_of_class: Any, values: Any, value_rows: A
             row[position] = 1 - share if position < n_implied else share
             total += row[position]
             only_class = position if row[position] == 1 else only_class
-        for position in range(len(row) * (abs(total - 1) > 1e-9)):  # An L1 penalty shrinks each class alone.
-            row[position] /= total
+        if abs(total - 1) > 1e-9:  # An L1 penalty shrinks each class separately.
+            for position in range(len(row)):
+                row[position] /= total
         if only_class >= 0 and row_of_class[only_class] >= 0:
             value_rows[leaf] = row_of_class[only_class]
             continue
@@ -43,7 +87,7 @@ def share_pure_leaves(shares: Any, row_of_class: Any, values: Any, value_rows: A
 
 
 @brief_kernel
-def largest_count(weights: Any) -> float:
+def largest_count(weights: np.ndarray) -> float:
     """The largest weight if all are whole numbers, and otherwise infinity."""
     largest = 0.0
     for weight in weights:
@@ -52,25 +96,29 @@ def largest_count(weights: Any) -> float:
 
 
 @kernel
-def pick_rows(rows: Any, order: Any, leaf_spans: Any, seed: int, picked: Any) -> None:
-    """A drawn row of each leaf, by weight: each in turn takes over with its share of the weight so far."""
+def sample_leaf_rows(
+    inputs: TreeInputs, indices: np.ndarray, leaf_spans: np.ndarray, seed: int, picked: np.ndarray
+) -> None:
+    """Pick one in-bag row of each leaf, by weighted reservoir sampling."""
     for leaf in range(len(picked)):
         total = 0.0
-        for part in range(0, leaf_spans.shape[1], 2):
-            for row in order[leaf_spans[leaf, part, 0] : leaf_spans[leaf, part, 1]]:
-                weight = count_of(rows, row) * rows.weights[row]
+        for span in range(0, leaf_spans.shape[1], 2):
+            for row in indices[leaf_spans[leaf, span, 0] : leaf_spans[leaf, span, 1]]:
+                weight = sample_count(inputs, row) * inputs.weights[row]
                 total += weight
-                if scramble((seed << 30) + row) / 2.0**63 * total <= weight:
+                if splitmix64((seed << 30) + row) / 2.0**63 * total <= weight:
                     picked[leaf] = row
 
 
 @kernel
-def list_rows(order: Any, leaf_spans: Any, leaves: Any, rows: Any, edges: Any) -> None:
-    """The drawn rows of each of those leaves in turn, and where each leaf's end."""
+def list_rows(
+    indices: np.ndarray, leaf_spans: np.ndarray, leaves: np.ndarray, rows: np.ndarray, edges: np.ndarray
+) -> None:
+    """Write the in-bag rows of each of those leaves in turn, and the edges between the leaves."""
     for i, leaf in enumerate(leaves):
         edges[i + 1] = edges[i]
         for span in leaf_spans[leaf, ::2]:
-            some, listed = order[span[0] : span[1]], rows[edges[i + 1] :]
+            some, listed = indices[span[0] : span[1]], rows[edges[i + 1] :]
             for place in range(len(some)):
                 listed[place] = some[place]
             edges[i + 1] += len(some)

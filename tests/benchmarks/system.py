@@ -17,7 +17,8 @@ from ensemble_kit.data.validation import InputValidator
 from ensemble_kit.jit import parallel
 from ensemble_kit.jit.compiling import kernel
 from ensemble_kit.jit.vectors import add_to, repeat
-from ensemble_kit.trees.histogram.counting import BLOCK_CODES, BLOCK_ROWS, BLOCK_STRIPS, count_bytes
+from ensemble_kit.trees.histogram.building import BLOCK_CODES, BLOCK_ROWS, build_dense
+from ensemble_kit.trees.histogram.layout import BLOCK_STRIPS
 from tests.benchmarks.measuring import peak_memory
 from tests.benchmarks.workloads import generate
 
@@ -133,8 +134,7 @@ def serial_share():
     """
     from ensemble_kit.core import descent, loops
     from ensemble_kit.data import binning
-    from ensemble_kit.trees import grower
-    from ensemble_kit.trees.histogram import layout
+    from ensemble_kit.trees.histogram import grower, layout
     from ensemble_kit.trees.node import packing
 
     shared = [
@@ -142,7 +142,7 @@ def serial_share():
         (layout, "each"),
         (packing, "each"),
         (descent.Descent, "step"),
-        (grower.TeamGrower, "_grow"),
+        (grower.HistogramGrower, "_grow"),
         (loops, "_fit_independently"),
     ]
     work, lines = generate(1_000_000, 28, 2, "c32"), []
@@ -167,8 +167,10 @@ def _only_add(histogram, n_additions):
 
 
 @kernel
-def _count(layout, order, cells, block_cells, block_codes, histogram):
-    count_bytes(layout, 0, layout.row_bytes.shape[1], order, cells, block_cells, block_codes, histogram)
+def _count(layout, indices, quantized, block_quantized, block_codes, histogram):
+    build_dense(
+        layout, 0, layout.row_bytes.shape[1], indices, quantized, block_quantized, block_codes, histogram
+    )
 
 
 def histogram_floor():
@@ -177,17 +179,21 @@ def histogram_floor():
     data, _ = InputValidator(owner="", is_classifier=False).read(work.X, work.y)
     with parallel.threads(1):
         layout = ek.DecisionTreeRegressor(max_bins=255).prepare(data)._layout
-    order, cells = np.arange(len(data), dtype=np.uint32), np.ones((len(data), 2), dtype=np.int64)
-    histogram = np.zeros((layout.places["start"][-1], 2), dtype=np.int64)
+    indices, quantized = np.arange(len(data), dtype=np.uint32), np.ones((len(data), 2), dtype=np.int64)
+    histogram = np.zeros((layout.column_slices["start"][-1], 2), dtype=np.int64)
 
     block = np.empty((BLOCK_ROWS, 2), dtype=np.int64), np.empty((BLOCK_STRIPS, BLOCK_CODES), dtype=np.uint8)
-    n_cells = layout.row_bytes.size
+    n_codes = layout.row_bytes.size
     runs = {
-        "our pass": lambda: _count(layout, order, cells, *block, histogram),
-        "additions alone": lambda: _only_add(histogram, n_cells),
-        "reading its input alone": lambda: (layout.row_bytes.view(np.uint32).max(), cells.max(), order.max()),
+        "our pass": lambda: _count(layout, indices, quantized, *block, histogram),
+        "additions alone": lambda: _only_add(histogram, n_codes),
+        "reading its input alone": lambda: (
+            layout.row_bytes.view(np.uint32).max(),
+            quantized.max(),
+            indices.max(),
+        ),
     }
-    return "; ".join(f"{name} {_seconds(run, 5) / n_cells * 1e9:.2f} ns a cell" for name, run in runs.items())
+    return "; ".join(f"{name} {_seconds(run, 5) / n_codes * 1e9:.2f} ns a code" for name, run in runs.items())
 
 
 CHECKS = {

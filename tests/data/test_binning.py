@@ -32,7 +32,7 @@ def binned(values, max_bins, storage="dense"):
     edges = [array[: table.columns["n_bins"][0]] for array in (table.lowest, table.highest)]
     if column["storage"] != SPARSE:
         return table.codes[0], *edges
-    codes = np.full(len(values), column["usual_code"])
+    codes = np.full(len(values), column["default_code"])
     codes[table.entry_rows] = table.entry_codes
     return codes, *edges
 

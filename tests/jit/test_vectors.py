@@ -9,7 +9,7 @@ from ensemble_kit.jit.compiling import kernel
 from ensemble_kit.jit.elementary import log, nearest_integer
 from ensemble_kit.jit.vectors import convert, load, rearrange, store
 from ensemble_kit.trees.partition import partition
-from ensemble_kit.trees.records import CHOICE
+from ensemble_kit.trees.records import SPLIT_INFO
 
 
 @kernel
@@ -68,7 +68,7 @@ def partitioned(codes, is_set, choices, order, spare):
 @pytest.mark.parametrize("missing_right", [0, 1])
 def test_a_partition_is_stable_and_keeps_to_its_own_rows(is_set, missing_right):
     random = np.random.default_rng(2)
-    codes, choices = random.integers(32, size=100, dtype=np.uint8), np.zeros(1, CHOICE)
+    codes, choices = random.integers(32, size=100, dtype=np.uint8), np.zeros(1, SPLIT_INFO)
     for n_rows in range(60):
         cut = choices["cut"] = int(random.integers(1, 2**32 if is_set else 32))
         choices["missing_right"], order = missing_right, random.permutation(100).astype(np.uint32)

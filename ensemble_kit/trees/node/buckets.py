@@ -1,109 +1,142 @@
-"""Counts a panel into a few buckets for each lane, and finds the best cut of all lanes at once.
+"""The histograms of one batch, and a vectorised scan for their best cuts.
 
-A node spreads the range of codes that it holds over its own buckets. Large nodes thus choose among coarse
-cuts, and the nodes below them can still part any two values. Bucket 0 is for the missing.
+A *bucket* is a bin that belongs to one node: the node divides the range of codes that it holds into a few
+buckets. Large nodes thus choose among coarse cuts, and the nodes below them can still separate any two
+values. Bucket 0 is for missing values.
 
-Cells go by *pairs* of their lanes, one vector addition each: `cells` is (n_pairs, n_items, 2), and `buckets`
-is (n_pairs, N_BUCKETS, WIDTH, 2). Between uses, buckets are all zero.
+Channels go in *pairs*, one vector addition each: `quantized` is (n_pairs, n_items, 2), and `buckets` is
+(n_pairs, N_BUCKETS, BATCH_WIDTH, 2). Between uses, buckets are all zero.
 """
-
-from typing import Any
 
 import numpy as np
 from numpy import uint64 as unsigned
 
 from ensemble_kit.jit.compiling import inline
 from ensemble_kit.jit.instructions import opaque
-from ensemble_kit.jit.vectors import add_to, bits_of, convert, join, load, rearrange, repeat, store, where
+from ensemble_kit.jit.vectors import (
+    Vector,
+    add_to,
+    bits_of,
+    convert,
+    join,
+    load,
+    rearrange,
+    repeat,
+    store,
+    where,
+)
+from ensemble_kit.trees.node.batch import BATCH_WIDTH, FOUR_ROWS
 from ensemble_kit.trees.node.packing import HAS_MANY_BINS, IS_SET, N_BUCKETS
-from ensemble_kit.trees.node.panel import FOUR_ROWS, WIDTH
-from ensemble_kit.trees.split import NEAR_TIE, rounding_of, unpair
+from ensemble_kit.trees.records import TreeParams
+from ensemble_kit.trees.splitting import NEAR_TIE, deinterleave, rounding_error
 
-MOST_EXACT = 32  # In a node of up to this many rows, each code has a bucket, and they are ranked to fit.
-_BUCKET, _PAIR = 2 * WIDTH, 2 * WIDTH * N_BUCKETS  # in int64s
+MAX_EXACT_ROWS = 32  # In a node of up to this many rows, each code gets its own bucket, by ranking.
+_BUCKET, _PAIR = 2 * BATCH_WIDTH, 2 * BATCH_WIDTH * N_BUCKETS  # in int64s
 
 
 @inline
-def spacing(low: Any, high: Any, kinds: Any, n_rows: int) -> tuple[Any, Any]:
-    """`first, shift`: a code's bucket is `1 + (code - first >> shift)`. In a set column, it is the code."""
+def bucket_spacing(low: Vector, high: Vector, flags: Vector, n_rows: int) -> tuple[Vector, Vector]:
+    """`first, shift`: a code's bucket is `1 + (code - first >> shift)`. A category's is its code."""
     span, shift = high - low, low * 0
-    if n_rows > MOST_EXACT:
+    if n_rows > MAX_EXACT_ROWS:
         most = N_BUCKETS - 1 if n_rows > 4 * N_BUCKETS else 63
         for bits in range(11):
             shift += convert(span >> bits >= most, np.int32)
-        shift = where(kinds & HAS_MANY_BINS != 0, shift, 0)
-    return where(kinds & IS_SET != 0, 1, low), shift
+        shift = where(flags & HAS_MANY_BINS != 0, shift, 0)
+    return where(flags & IS_SET != 0, 1, low), shift
 
 
 @inline
-def number_by_range(
-    panel: Any, start: int, n_items: int, first: Any, shift: Any, twin: int, numbers: Any
+def assign_buckets(
+    batch: np.ndarray,
+    start: int,
+    n_items: int,
+    first: Vector,
+    shift: Vector,
+    copy_offset: int,
+    bucket_ids: np.ndarray,
 ) -> None:
-    """Write the buckets of some items to `numbers`. Every other item's is `twin` higher."""
+    """Write the buckets of some items to `bucket_ids`. Every second item's is `copy_offset` higher."""
     firsts, factors = repeat(convert(first, np.uint16), 4), repeat(convert(0x10000 >> shift, np.uint16), 4)
-    twins = repeat(join(repeat(np.uint16(0), WIDTH), repeat(np.uint16(twin), WIDTH)), 2)
+    copy_offsets = repeat(
+        join(repeat(np.uint16(0), BATCH_WIDTH), repeat(np.uint16(copy_offset), BATCH_WIDTH)), 2
+    )
     for i in range(0, n_items, 4):
-        codes = load(panel, opaque(WIDTH * (start + i)), FOUR_ROWS)
+        codes = load(batch, opaque(BATCH_WIDTH * (start + i)), FOUR_ROWS)
         # Processors can multiply each short lane by its own factor, but not shift it.
         shifted = convert(convert(codes - firsts, np.uint32) * convert(factors, np.uint32) >> 16, np.uint16)
         store(
-            numbers, WIDTH * i, where(codes == 0, 0, where(factors == 0, codes - firsts, shifted) + 1) + twins
+            bucket_ids,
+            BATCH_WIDTH * i,
+            where(codes == 0, 0, where(factors == 0, codes - firsts, shifted) + 1) + copy_offsets,
         )
 
 
 @inline
-def twin_for(n_items: int, n_buckets: int) -> int:
-    """With few buckets, two sets take turns, so that an addition need not wait for the one before."""
-    return N_BUCKETS // 2 * ((n_items > max(16 * n_buckets, MOST_EXACT)) & (n_buckets <= N_BUCKETS // 2))
+def second_copy_offset(n_items: int, n_buckets: int) -> int:
+    """With few buckets, items alternate between two copies of them, so that an addition need not wait for the
+    one before. Returns where the second copy starts, or 0 for none.
+    """
+    return (
+        N_BUCKETS // 2 if n_items > max(16 * n_buckets, MAX_EXACT_ROWS) and n_buckets <= N_BUCKETS // 2 else 0
+    )
 
 
 @inline
-def join_twins(buckets: Any, n_pairs: int, n_buckets: int, twin: int) -> None:
-    for pair in range(n_pairs if twin else 0):
+def merge_copies(buckets: np.ndarray, n_pairs: int, n_buckets: int, copy_offset: int) -> None:
+    """Add the second copy of the buckets into the first, and clear it."""
+    for pair in range(n_pairs if copy_offset else 0):
         for bucket in range(n_buckets):
             place = opaque(pair * _PAIR + bucket * _BUCKET)
-            add_to(buckets, 0, place, load(buckets, place + twin * _BUCKET, _BUCKET))
-            store(buckets, place + twin * _BUCKET, repeat(0, _BUCKET))
+            add_to(buckets, 0, place, load(buckets, place + copy_offset * _BUCKET, _BUCKET))
+            store(buckets, place + copy_offset * _BUCKET, repeat(0, _BUCKET))
 
 
 @inline
 def _add_right(
-    panel: Any, cells: Any, n_items: int, first_lane: int, cuts: Any, sets: Any, has_sets: bool
-) -> Any:
+    batch: np.ndarray,
+    quantized: np.ndarray,
+    n_items: int,
+    first_lane: int,
+    cuts: Vector,
+    sets: Vector,
+    has_sets: bool,
+) -> Vector:
     """For four lanes, the sums of the items whose code is above `cuts`, or whose bit is in `sets`."""
     firsts = seconds = repeat(0, 4)
     for i in range(n_items):
-        codes = convert(load(panel, opaque(WIDTH * i) + first_lane, 4), np.int64)
+        codes = convert(load(batch, opaque(BATCH_WIDTH * i) + first_lane, 4), np.int64)
         mask = (cuts - codes | (sets >> (codes & 63) << 63) * has_sets) >> 63
-        firsts, seconds = firsts + (mask & cells[i, 0]), seconds + (mask & cells[i, 1])
+        firsts, seconds = firsts + (mask & quantized[i, 0]), seconds + (mask & quantized[i, 1])
     return rearrange(join(firsts, seconds), (0, 4, 1, 5, 2, 6, 3, 7))
 
 
 @inline
-def count_sides(
-    panel: Any,
-    cells: Any,
+def accumulate_sides(
+    batch: np.ndarray,
+    quantized: np.ndarray,
     n_items: int,
-    total: Any,
+    total: np.ndarray,
     first_lane: int,
-    cuts: Any,
+    cuts: np.ndarray,
     has_missing: bool,
-    buckets: Any,
+    buckets: np.ndarray,
 ) -> None:
-    """For four lanes and a given cut of each, write its left to bucket 1 and its right to bucket 2.
+    """For four lanes and a given cut of each, write its left sums to bucket 1 and its right to bucket 2.
 
-    `cuts` (2, WIDTH) has a numeric column's in its first row, and a set's in its second.
+    `cuts` (2, BATCH_WIDTH) has a numeric column's cut in its first row, and a categorical one's in its
+    second.
     """
-    numeric, sets, none = load(cuts, first_lane, 4), load(cuts, WIDTH + first_lane, 4), repeat(0, 4)
+    numeric, sets, none = load(cuts, first_lane, 4), load(cuts, BATCH_WIDTH + first_lane, 4), repeat(0, 4)
     for pair in range(len(total) // 2):
-        own, start = cells[pair], pair * _PAIR + 2 * first_lane
+        own, start = quantized[pair], pair * _PAIR + 2 * first_lane
         whole = present = repeat(load(total, 2 * pair, 2), 4)
         if has_missing:
-            present = _add_right(panel, own, n_items, first_lane, none, none, False)
+            present = _add_right(batch, own, n_items, first_lane, none, none, False)
         if bits_of(sets != 0):  # Two calls, so that each is compiled for its case.
-            right = _add_right(panel, own, n_items, first_lane, numeric, sets, True)
+            right = _add_right(batch, own, n_items, first_lane, numeric, sets, True)
         else:
-            right = _add_right(panel, own, n_items, first_lane, numeric, none, False)
+            right = _add_right(batch, own, n_items, first_lane, numeric, none, False)
         store(buckets, start, whole - present)
         store(buckets, start + _BUCKET, present - right)
         store(buckets, start + 2 * _BUCKET, right)
@@ -111,47 +144,59 @@ def count_sides(
 
 @inline
 def is_worth_ranking(n_items: int, n_buckets: int, n_sums: int) -> bool:
-    """Ranking compares all pairs of items, and spares `scan` the empty buckets, each of `n_sums` pairs."""
+    """Ranking compares all pairs of items, but lets `scan` skip the empty buckets, each of `n_sums` pairs."""
     n_spared = n_buckets - n_items - 1
-    return n_spared > 0 and (n_items <= MOST_EXACT or n_items * n_items < min(6 * n_spared * n_sums, 128**2))
+    return n_spared > 0 and (
+        n_items <= MAX_EXACT_ROWS or n_items * n_items < min(6 * n_spared * n_sums, 128**2)
+    )
 
 
 @inline
-def rank(numbers: Any, n_items: int, is_ranked: Any, ranks: Any) -> None:
+def rank(bucket_ids: np.ndarray, n_items: int, is_ranked: Vector, ranks: np.ndarray) -> None:
     """In some lanes, close the gaps between the items' buckets, so that none is above `n_items`."""
     is_kept = repeat(convert(is_ranked, np.uint16), 4) == 0
     for first in range(0, n_items, 4):
-        own = load(numbers, WIDTH * first, FOUR_ROWS)
+        own = load(bucket_ids, BATCH_WIDTH * first, FOUR_ROWS)
         found = own * 0 + n_items + 1
         for other in range(n_items):
-            found -= convert(repeat(load(numbers, opaque(WIDTH * other), WIDTH), 4) >= own, np.uint16)
-        store(ranks, WIDTH * first, where(is_kept | (own == 0), own, found))
+            found -= convert(
+                repeat(load(bucket_ids, opaque(BATCH_WIDTH * other), BATCH_WIDTH), 4) >= own, np.uint16
+            )
+        store(ranks, BATCH_WIDTH * first, where(is_kept | (own == 0), own, found))
 
 
 @inline
-def count(
-    numbers: Any, cells: Any, first: int, n_items: int, n_pairs: int, n_used: int, buckets: Any
+def accumulate(
+    bucket_ids: np.ndarray,
+    quantized: np.ndarray,
+    first: int,
+    n_items: int,
+    n_pairs: int,
+    n_used: int,
+    buckets: np.ndarray,
 ) -> None:
-    """Add the cells of some items into their buckets, in the first `n_used` lanes."""
+    """Add some items into their buckets, in the first `n_used` lanes."""
     for pair in range(n_pairs):
-        sums, start = buckets[pair], pair * cells.shape[1] + first
+        sums, start = buckets[pair], pair * quantized.shape[1] + first
         for i in range(n_items):
-            cell, own = load(cells, 2 * (start + i), 2), numbers[unsigned(opaque(i))]
-            for lane in range(WIDTH):
+            row_sums, own = load(quantized, 2 * (start + i), 2), bucket_ids[unsigned(opaque(i))]
+            for lane in range(BATCH_WIDTH):
                 if lane < n_used:
-                    add_to(sums, 2 * lane, _BUCKET * own[lane], cell)
+                    add_to(sums, 2 * lane, _BUCKET * own[lane], row_sums)
 
 
 @inline
-def clear(buckets: Any, n_pairs: int, n_buckets: int) -> None:
+def clear(buckets: np.ndarray, n_pairs: int, n_buckets: int) -> None:
     for pair in range(n_pairs):
         for bucket in range(n_buckets):
             store(buckets, opaque(pair * _PAIR + bucket * _BUCKET), repeat(0, _BUCKET))
 
 
 @inline
-def take_lane(buckets: Any, n_pairs: int, n_buckets: int, lane: int, filled: Any, numbers: Any) -> int:
-    """Move bucket 0 of a lane, and those that hold rows, to whole cells. List and count their numbers."""
+def take_lane(
+    buckets: np.ndarray, n_pairs: int, n_buckets: int, lane: int, filled: np.ndarray, bucket_ids: np.ndarray
+) -> int:
+    """Move a lane's bucket 0 and its non-empty buckets to `filled`. List and count their numbers."""
     n_filled = 0
     for bucket in range(n_buckets):
         place = opaque(bucket * _BUCKET + 2 * lane)
@@ -159,51 +204,58 @@ def take_lane(buckets: Any, n_pairs: int, n_buckets: int, lane: int, filled: Any
         for pair in range(n_pairs):
             store(filled, filled.shape[1] * n_filled + 2 * pair, load(buckets, pair * _PAIR + place, 2))
             store(buckets, pair * _PAIR + place, repeat(0, 2))
-        numbers[unsigned(n_filled)] = bucket
+        bucket_ids[unsigned(n_filled)] = bucket
         n_filled += is_kept
     return n_filled
 
 
 @inline
-def put_lane(filled: Any, n_pairs: int, n_filled: int, lane: int, buckets: Any) -> None:
+def put_lane(filled: np.ndarray, n_pairs: int, n_filled: int, lane: int, buckets: np.ndarray) -> None:
+    """The reverse of `take_lane`, with no gaps between the buckets."""
     for pair in range(n_pairs):
         for bucket in range(n_filled):
-            cell = load(filled, opaque(filled.shape[1] * bucket + 2 * pair), 2)
-            store(buckets, pair * _PAIR + bucket * _BUCKET + 2 * lane, cell)
+            bin_sums = load(filled, opaque(filled.shape[1] * bucket + 2 * pair), 2)
+            store(buckets, pair * _PAIR + bucket * _BUCKET + 2 * lane, bin_sums)
 
 
 @inline
 def scan(
-    rules: Any, total: Any, buckets: Any, n_buckets: int, first_lane: int, has_missing: bool, scratch: Any
-) -> tuple[Any, Any]:
+    params: TreeParams,
+    total: np.ndarray,
+    buckets: np.ndarray,
+    n_buckets: int,
+    first_lane: int,
+    has_missing: bool,
+    scratch: np.ndarray,
+) -> tuple[Vector, Vector]:
     """For four lanes, the gain that `best_cut` would find without penalties or constraints, or -1; and the
     last bucket on the left of that cut, negated if the missing go left too. No branch depends on the data."""
     whole, n_pairs, start = float(total[0]), len(total) // 2, 2 * first_lane
-    mean, most = total[1] / whole, (total[0] & rules.count_mask) - rules.min_leaf
-    noise, mask = rounding_of(rules, total) ** 2, rules.count_mask
-    bar, found = repeat(-1.0, 4), repeat(0, 4)
+    mean, most = total[1] / whole, (total[0] & params.count_mask) - params.min_samples_leaf
+    noise, mask = rounding_error(params, total) ** 2, params.count_mask
+    min_gain, found = repeat(-1.0, 4), repeat(0, 4)
     for missing_left in range(1 + has_missing):
         sums = load(buckets, start, 8) & -missing_left
-        too_few = max(unpair(sums)[0] & mask, rules.min_leaf - 1)
+        too_few = max(deinterleave(sums)[0] & mask, params.min_samples_leaf - 1)
         for pair in range(1, n_pairs):
             store(scratch, 8 * pair, load(buckets, pair * _PAIR + start, 8) & -missing_left)
         for bucket in range(1, n_buckets):
             place = opaque(bucket * _BUCKET + start)
             sums += load(buckets, place, 8)
-            weights, targets = unpair(sums)
+            weights, targets = deinterleave(sums)
             left = convert(weights, np.float64)
             excess = convert(targets, np.float64) - mean * left
             squares = excess * excess
             for pair in range(1, n_pairs):
                 more = load(scratch, 8 * pair, 8) + load(buckets, pair * _PAIR + place, 8)
                 store(scratch, 8 * pair, more)
-                shares, (firsts, seconds) = left * (1 / whole), unpair(more)
+                shares, (firsts, seconds) = left * (1 / whole), deinterleave(more)
                 excess = convert(firsts, np.float64) - shares * total[unsigned(2 * pair)]
                 other = convert(seconds, np.float64) - shares * total[unsigned(2 * pair + 1)]
                 squares += excess * excess + other * other
             gain = where(squares > noise, squares, 0.0) / (left * max(whole - left, whole * 2.0**-53))
-            is_better = (weights & mask > too_few) & (weights & mask <= most) & (gain > bar)
-            bar = where(is_better, gain * (1 + NEAR_TIE), bar)
+            is_better = (weights & mask > too_few) & (weights & mask <= most) & (gain > min_gain)
+            min_gain = where(is_better, gain * (1 + NEAR_TIE), min_gain)
             found = where(is_better, bucket * (1 - 2 * missing_left), found)
-    gains = where(found != 0, bar * (whole / (1 + NEAR_TIE)), -1.0)
+    gains = where(found != 0, min_gain * (whole / (1 + NEAR_TIE)), -1.0)
     return rearrange(gains, (0, 2, 1, 3)), rearrange(found, (0, 2, 1, 3))

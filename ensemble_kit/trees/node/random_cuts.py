@@ -5,29 +5,30 @@ codes, which are few enough to stay in the cache. Between knots, values are take
 except at the ends, where a long tail or an outlier would be far from that.
 """
 
-from typing import Any
-
 import numpy as np
 from numpy import uint64 as unsigned
 
+from ensemble_kit.data.binning import BinnedColumn
 from ensemble_kit.jit.compiling import inline
 from ensemble_kit.jit.instructions import bit_count
 from ensemble_kit.jit.memory import aligned_zeros
 from ensemble_kit.jit.vectors import bits_of, load
-from ensemble_kit.trees.node.panel import n_at_most
-from ensemble_kit.trees.records import Table
+from ensemble_kit.trees.node.batch import n_at_most
+from ensemble_kit.trees.records import BinnedDataset
 
 _N_KNOTS = 64
-# After a column's knots come one above all, the spacing in codes and its inverse, and every 8th knot.
+# After a column's knots come a sentinel, the spacing in codes, its inverse, and every 8th knot.
 _SPACING, _INVERSE, _EIGHTHS = 65, 66, 72
 _LARGEST = np.finfo(float).max / 4  # Differences must not overflow.
 
 
-def knots_of(table: Table) -> np.ndarray:
-    last = np.maximum(table.columns["n_bins"] - 1, 0)[:, None]
+def make_knots(dataset: BinnedDataset) -> np.ndarray:
+    last = np.maximum(dataset.columns["n_bins"] - 1, 0)[:, None]
     spacing = np.maximum(last / (_N_KNOTS - 1), 1)
     places = np.rint(np.arange(_N_KNOTS + 1) * spacing).astype(np.intp)
-    values = table.lowest.take(table.columns["first_bin"][:, None] + np.minimum(places, last), mode="clip")
+    values = dataset.lowest.take(
+        dataset.columns["first_bin"][:, None] + np.minimum(places, last), mode="clip"
+    )
     knots = aligned_zeros((len(last), _EIGHTHS + 8), float)
     knots[:, :_SPACING] = np.where(places > last, 2 * _LARGEST, values.clip(-_LARGEST, _LARGEST))
     knots[:, [_SPACING, _INVERSE]] = np.hstack([spacing, 1 / spacing])
@@ -36,28 +37,30 @@ def knots_of(table: Table) -> np.ndarray:
 
 
 @inline
-def _value_at(table: Any, column: Any, knots: Any, code: int) -> float:
+def _value_at(dataset: BinnedDataset, column: BinnedColumn, knots: np.ndarray, code: int) -> float:
     place = (code - 1) * knots[_INVERSE]
     if (place > _N_KNOTS - 2) | (place < 1):
-        return min(max(table.lowest[unsigned(column.first_bin + code - 1)], -_LARGEST), _LARGEST)
+        return min(max(dataset.lowest[unsigned(column.first_bin + code - 1)], -_LARGEST), _LARGEST)
     knot = int(place)
     return knots[unsigned(knot)] + (place - knot) * (knots[unsigned(knot + 1)] - knots[unsigned(knot)])
 
 
 @inline
-def draw_cut(table: Any, column: Any, knots: Any, low: int, high: int, bits: int) -> int:
-    """A cut, as in CHOICE, that parts codes `low` and `high` if they differ. It takes 31 random bits."""
+def draw_cut(
+    dataset: BinnedDataset, column: BinnedColumn, knots: np.ndarray, low: int, high: int, bits: int
+) -> int:
+    """A `SplitInfo.cut` that separates codes `low` and `high` if they differ. It takes 31 random bits."""
     if column.is_set:
         return bits << 1 & ~(1 << low) | 1 << high
     if high - low <= 1:
         return low
-    start = _value_at(table, column, knots, low)
-    value = start + (_value_at(table, column, knots, high) - start) * (bits / (1 << 31))
+    start = _value_at(dataset, column, knots, low)
+    value = start + (_value_at(dataset, column, knots, high) - start) * (bits / (1 << 31))
     knot = 8 * bit_count(bits_of(load(knots, _EIGHTHS, 8) <= value) >> 1)
     knot += bit_count(bits_of(load(knots, knot, 8) <= value) >> 1)
     if knot == 0 or knot >= _N_KNOTS - 2:
         first = int(knot * knots[_SPACING])
-        values = table.lowest[column.first_bin : column.first_bin + column.n_bins]
+        values = dataset.lowest[column.first_bin : column.first_bin + column.n_bins]
         code = float(first + n_at_most(values[first : first + int(knots[_SPACING]) + 2], value))
     else:
         before, after = knots[unsigned(knot)], knots[unsigned(knot + 1)]

@@ -1,63 +1,79 @@
-"""The weight of each class in each bin of a `Layout`, as integers, so that sums are exact."""
+"""The weight of each class in each bin of a `RowLayout`, as integers, so that sums are exact."""
 
-from typing import Any
-
+import numpy as np
 from numpy import uint64 as unsigned
 
 from ensemble_kit.jit.compiling import inner, kernel
 from ensemble_kit.jit.elementary import nearest_integer
 from ensemble_kit.jit.instructions import flatten, opaque
 from ensemble_kit.jit.vectors import load, repeat
-from ensemble_kit.trees.histogram.counting import BLOCK_ROWS, STRIP, count_row
+from ensemble_kit.trees.histogram.building import BLOCK_ROWS, add_row
+from ensemble_kit.trees.histogram.layout import STRIP, RowLayout
 
 
 @kernel
-def count_classes(
-    layout: Any, labels: Any, weights: Any, unit: float, start: int, stop: int, rounded: Any, histogram: Any
+def build_class_histogram(
+    layout: RowLayout,
+    labels: np.ndarray,
+    weights: np.ndarray,
+    scale: float,
+    start: int,
+    stop: int,
+    quantized: np.ndarray,
+    histogram: np.ndarray,
 ) -> None:
-    """Round some rows' weights and add them into `histogram` (k, n_cells + 1), whose last cell gets all."""
-    width, n_cells = layout.row_bytes.shape[1], histogram.shape[1]
+    """Quantize some rows' weights, and add them into `histogram` (k, n_total_bins + 1), whose last bin gets
+    each class's total.
+    """
+    width, n_total_bins = layout.row_bytes.shape[1], histogram.shape[1]
     for top in range(start, stop, BLOCK_ROWS):
-        own_labels, given, own = labels[top : min(top + BLOCK_ROWS, stop)], weights[top:], rounded[top:]
+        own_labels, given, own = labels[top : min(top + BLOCK_ROWS, stop)], weights[top:], quantized[top:]
         for i in range(len(own_labels)):
-            own[i] = nearest_integer(given[i] * unit)
+            own[i] = nearest_integer(given[i] * scale)
         for first in range(0, width, STRIP):
-            codes, starts = flatten(layout.row_bytes)[top * width + first :], layout.byte_cells[first:]
-            _count_strip(codes, width, width - first, own_labels, own, starts, histogram)
-        for starts in layout.list_starts:
+            codes, starts = flatten(layout.row_bytes)[top * width + first :], layout.byte_offsets[first:]
+            _build_strip(codes, width, width - first, own_labels, own, starts, histogram)
+        for starts in layout.csr_indptr:
             for i in range(len(own_labels)):
                 sums = histogram[unsigned(own_labels[i])]
                 for entry in range(starts[top + i], starts[top + i + 1]):
-                    sums[layout.list_cells[unsigned(entry)]] += own[i]
+                    sums[layout.csr_bins[unsigned(entry)]] += own[i]
         first, second = 0, 0
         for i in range(len(own_labels)):
             first, second = first + own[i] * (own_labels[i] == 0), second + own[i] * (own_labels[i] == 1)
-        for i in range(len(own_labels) * (len(histogram) > 2)):
-            histogram[unsigned(own_labels[i]), unsigned(n_cells - 1)] += own[i] * (own_labels[i] > 1)
-        histogram[0, n_cells - 1] += first
-        histogram[min(1, len(histogram) - 1), n_cells - 1] += second
+        if len(histogram) > 2:
+            for i in range(len(own_labels)):
+                histogram[unsigned(own_labels[i]), unsigned(n_total_bins - 1)] += own[i] * (own_labels[i] > 1)
+        histogram[0, n_total_bins - 1] += first
+        histogram[min(1, len(histogram) - 1), n_total_bins - 1] += second
 
 
 @inner
-def _count_strip(
-    codes: Any, width: int, n_bytes: int, labels: Any, weights: Any, starts: Any, histogram: Any
+def _build_strip(
+    codes: np.ndarray,
+    width: int,
+    n_bytes: int,
+    labels: np.ndarray,
+    weights: np.ndarray,
+    starts: np.ndarray,
+    histogram: np.ndarray,
 ) -> None:
     own_starts = load(starts, 0, 8)
     for i in range(len(labels)):
         offset = opaque(labels[i] * histogram.shape[1])
-        count_row(codes, i * width, n_bytes, repeat(weights[i], 1), own_starts, 1, offset, histogram)
+        add_row(codes, i * width, n_bytes, repeat(weights[i], 1), own_starts, 1, offset, histogram)
 
 
 @kernel
-def complete(columns: Any, layout: Any, histogram: Any) -> None:
-    """Fill in the bins that were not counted: those of bundles, and the usual bins of some columns."""
+def complete_histogram(columns: np.ndarray, layout: RowLayout, histogram: np.ndarray) -> None:
+    """Fill in the bins that were not built: those of bundled columns, and some default bins."""
     for sums in histogram:
-        for pair in layout.spreads:
+        for pair in layout.bundle_bins:
             sums[unsigned(pair[1])] += sums[unsigned(pair[0])]
-        for place in layout.places[:-1]:
-            if place.skips_usual:
-                column, others = columns[place.column], 0
-                bins = sums[place.first_bin : place.first_bin + column.n_bins + 1]
+        for column_slice in layout.column_slices[:-1]:
+            if column_slice.skips_default:
+                column, others = columns[column_slice.column], 0
+                bins = sums[column_slice.first_bin : column_slice.first_bin + column.n_bins + 1]
                 for code in range(len(bins)):
                     others += bins[code]
-                bins[column.usual_code] = sums[len(sums) - 1] - others
+                bins[column.default_code] = sums[len(sums) - 1] - others

@@ -48,7 +48,7 @@ def test_the_statistics_of_a_column_of_ids_are_constant():
     noise = np.random.default_rng(1).normal(size=4000)
     encoder = Encoder(read(np.arange(4000)[:, None], noise, None, [0]))
     assert not np.ptp(encoder.fit()[1], axis=1).any()
-    assert not encoder.halves().any()
+    assert not encoder.fold_codes().any()
 
 
 @pytest.mark.parametrize("wild", [1e5, -1e12, 1e100])
@@ -67,7 +67,7 @@ def test_the_copies_of_a_row_share_a_fold_and_a_half_and_count_once():
     X, y = np.column_stack([levels, random.normal(size=1500)]), random.normal(size=1500)
     once, often = (Encoder(read(X.repeat(n, axis=0), y.repeat(n), None, [0])) for n in (1, 5))
     assert_array_equal(often.pools[2], once.pools[2])
-    assert_array_equal(often.halves(), once.halves().repeat(5, axis=1))
+    assert_array_equal(often.fold_codes(), once.fold_codes().repeat(5, axis=1))
     assert_array_equal(often.fit()[1][1], once.fit()[1][1].repeat(5))
 
 

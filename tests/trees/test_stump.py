@@ -29,7 +29,7 @@ def cuts_of(values, n_steps=None, is_set=False):
     return [*cuts, is_missing]
 
 
-def merit(class_weights, is_right, criterion):
+def score(class_weights, is_right, criterion):
     sides = [class_weights[side].sum(axis=0) for side in (is_right, ~is_right)]
     return sum(s.max() if criterion == "error" else s @ s / (s.sum() or 1) for s in sides)
 
@@ -52,8 +52,8 @@ def test_a_stump_takes_the_best_cut_of_each_kind_of_column(storage, n_steps, cri
 
         is_right = goes_right(stump, stump.splits[0], X)
         cuts = [cut for f in features for cut in cuts_of(X[:, f], n_steps, f in SETS)]
-        best = max(merit(by_class, cut, criterion) for cut in cuts)
-        assert merit(by_class, is_right, criterion) == pytest.approx(best, rel=1e-10), features
+        best = max(score(by_class, cut, criterion) for cut in cuts)
+        assert score(by_class, is_right, criterion) == pytest.approx(best, rel=1e-10), features
         assert stump.splits["column"][0] in features
         assert_array_equal(out, output_of(stump, X))
         for side in (is_right, ~is_right):
@@ -70,7 +70,7 @@ def test_ties_go_to_no_cut_then_the_first_feature_then_the_lowest_threshold(n_st
         cuts = [(0, np.ones(10, dtype=bool))] + [
             (f, cut) for f in range(3) for cut in cuts_of(X[:, f], n_steps)
         ]
-        feature, is_right = max(cuts, key=lambda cut: merit(np.eye(n_classes)[y], cut[1], "error"))
+        feature, is_right = max(cuts, key=lambda cut: score(np.eye(n_classes)[y], cut[1], "error"))
         stump = DecisionStump(n_steps=n_steps).fit(X, y)
         assert stump.feature_ == feature
         assert_array_equal(X[:, feature] > stump.threshold_, is_right)
@@ -98,12 +98,12 @@ def best_merit_of_sorted(values, by_class, criterion):
     return ((sides**2).sum(axis=2) / np.maximum(sides.sum(axis=2), 1e-6)).sum(axis=0).max()
 
 
-@pytest.mark.parametrize("most_sums", [1 << 24, 1])
+@pytest.mark.parametrize("max_sums", [1 << 24, 1])
 @pytest.mark.parametrize("storage", ["dense", "sparse"])
 @pytest.mark.parametrize("criterion", ["error", "gini"])
 @pytest.mark.parametrize("n_classes", [2, 4])
-def test_a_stump_finds_the_best_cut_inside_a_bin(most_sums, storage, criterion, n_classes, monkeypatch):
-    monkeypatch.setattr(stump_trainer, "_MOST_SUMS", most_sums)  # As with very many classes and columns.
+def test_a_stump_finds_the_best_cut_inside_a_bin(max_sums, storage, criterion, n_classes, monkeypatch):
+    monkeypatch.setattr(stump_trainer, "_MAX_SUMS", max_sums)  # As with very many classes and columns.
     random, n_rows = np.random.default_rng(n_classes), 9000
     X = random.normal(size=(n_rows, 5))
     X[:, 1] = X[:, 1].round(2)
@@ -120,7 +120,7 @@ def test_a_stump_finds_the_best_cut_inside_a_bin(most_sums, storage, criterion, 
 
         by_class = data.targets * weights[:, None]
         best = max(best_merit_of_sorted(X[:, feature], by_class, criterion) for feature in features)
-        assert merit(by_class, goes_right(stump, stump.splits[0], X), criterion) == pytest.approx(
+        assert score(by_class, goes_right(stump, stump.splits[0], X), criterion) == pytest.approx(
             best, rel=1e-10
         )
         assert_array_equal(out, output_of(stump, X))
@@ -131,7 +131,7 @@ def test_a_fine_grid_is_kept_to_inside_a_bin():
     X = random.normal(size=(3000, 1))
     y = X[:, 0] + random.normal(size=3000) > 0
     stump, by_class = DecisionStump(n_steps=2000).fit(X, y), np.eye(2)[y * 1]
-    best = max(cuts_of(X[:, 0], 2000), key=lambda cut: merit(by_class, cut, "error"))
+    best = max(cuts_of(X[:, 0], 2000), key=lambda cut: score(by_class, cut, "error"))
     assert_array_equal(X[:, 0] > stump.threshold_, best)
     assert stump.threshold_ in X.min() + np.arange(2001) * (np.ptp(X) / 2000)
 

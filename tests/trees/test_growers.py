@@ -13,8 +13,8 @@ from ensemble_kit.protocols import Task
 from ensemble_kit.trees import grower
 from tests.trees.twins import SETS, Audit, goes_right, nodes_of, output_of, random_table, read, stored
 
-# A tree of limited size on one-byte bins goes to the team search, and any other to the direct one.
-SEARCHES = {"direct": {"max_bins": None}, "team": {"max_bins": 255}}
+# A tree of limited size on one-byte bins goes to `HistogramGrower`, and any other to `NodeGrower`.
+SEARCHES = {"node": {"max_bins": None}, "histogram": {"max_bins": 255}}
 both_searches = pytest.mark.parametrize("search", SEARCHES)
 
 SETTINGS = {

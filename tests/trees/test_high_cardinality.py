@@ -1,4 +1,4 @@
-"""Splits of a pooled column against a plain twin that works on each node's rows."""
+"""Splits of a high-cardinality column against a plain twin that works on each node's rows."""
 
 import numpy as np
 import pytest
@@ -10,7 +10,7 @@ from ensemble_kit.jit.parallel import threads
 from ensemble_kit.protocols import Task
 from tests.trees.twins import Audit, output_of, read, stored
 
-SEARCHES = {"direct": {"max_bins": None}, "team": {"max_bins": 255}}
+SEARCHES = {"node": {"max_bins": None}, "histogram": {"max_bins": 255}}
 
 
 @pytest.fixture(autouse=True)
@@ -30,12 +30,12 @@ def table(random, n_levels, n_rows=3000):
     return np.column_stack([x, levels, random.random(n_rows).round(1)]), y
 
 
-class PooledAudit(Audit):
-    """Feature 1 is pooled: its cuts are those of the levels' ranks, and their gains are discounted."""
+class HighCardinalityAudit(Audit):
+    """Feature 1 has many levels: its cuts are those of the levels' ranks, and their gains are discounted."""
 
-    def __init__(self, settings, X, task, halves):
+    def __init__(self, settings, X, task, fold_codes):
         super().__init__(settings, X, task, sets=[1])
-        self.halves, self._known = halves.astype(int), {}
+        self.fold_codes, self._known = fold_codes.astype(int), {}
 
     def evidence(self, node):
         """The sure signal, the reliability, and the rank of each of the node's rows."""
@@ -45,11 +45,11 @@ class PooledAudit(Audit):
         return self._known[key]
 
     def _evidence(self, rows):
-        halves, n_codes = self.halves[rows], self.halves.max() // 2 + 1
+        fold_codes, n_codes = self.fold_codes[rows], self.fold_codes.max() // 2 + 1
         mean = self.targets[rows].sum(axis=0) / self.weights[rows].sum()
         residuals = self.targets[rows] - np.outer(self.weights[rows], mean)
-        sizes = np.bincount(halves, self.weights[rows], 2 * n_codes).reshape(-1, 2, 1)
-        sums = np.column_stack([np.bincount(halves, r, 2 * n_codes) for r in residuals.T]).reshape(
+        sizes = np.bincount(fold_codes, self.weights[rows], 2 * n_codes).reshape(-1, 2, 1)
+        sums = np.column_stack([np.bincount(fold_codes, r, 2 * n_codes) for r in residuals.T]).reshape(
             n_codes, 2, -1
         )
         is_paired = sizes.all(axis=(1, 2))
@@ -70,13 +70,17 @@ class PooledAudit(Audit):
             sizes.sum(axis=(1, 2)) + noises[:, output].mean() / variance
         )
         ranks = np.floor(32.37 + 30.61 * shrunk / (np.abs(shrunk) + np.sqrt(variance)))
-        return sure, sure / (signals.sum() + noises.sum()), np.where(halves, ranks[halves // 2], np.nan)
+        return (
+            sure,
+            sure / (signals.sum() + noises.sum()),
+            np.where(fold_codes, ranks[fold_codes // 2], np.nan),
+        )
 
     def ranks(self, node, values):
         return self.evidence(node)[2]
 
     def is_missing(self, node, feature):
-        return self.halves[node.rows] == 0 if feature == 1 else super().is_missing(node, feature)
+        return self.fold_codes[node.rows] == 0 if feature == 1 else super().is_missing(node, feature)
 
     def gain(self, node, feature, is_right):
         gain = super().gain(node, feature, is_right)
@@ -87,7 +91,7 @@ class PooledAudit(Audit):
 def fit_and_audit(learner, X, data, task):
     trainer, out = learner.prepare(data), np.empty(task.weighted_targets.shape, order="F")
     member = trainer.fit_member(task, out)
-    PooledAudit(learner, X, task, trainer.table.halves[0]).check(member)
+    HighCardinalityAudit(learner, X, task, trainer.dataset.fold_codes[0]).check(member)
     assert_array_equal(out, output_of(member, X))
     assert np.isin(member.splits["column"], list(member.encoding.pools)).any()
 
@@ -139,7 +143,7 @@ def test_a_deep_tree_outgrows_its_first_room_for_sets(monkeypatch):
     X, y = table(np.random.default_rng(0), 100)
     model = DecisionTreeRegressor(categorical_features=[1], random_state=0)
     expected = model.fit(X, y).member_
-    monkeypatch.setattr("ensemble_kit.trees.grower.MAX_TEAM_LEAVES", 2)
+    monkeypatch.setattr("ensemble_kit.trees.grower.MAX_HISTOGRAM_LEAVES", 2)
     assert_array_equal(model.fit(X, y).member_.sets, expected.sets)
     assert len(expected.sets) > 50
 

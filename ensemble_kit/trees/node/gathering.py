@@ -1,0 +1,131 @@
+"""Copies a node's quantized weights and targets into the order of its rows, for `buckets` to read in
+sequence.
+"""
+
+import numpy as np
+from numpy import uint64 as unsigned
+
+from ensemble_kit.jit.compiling import inline, inner
+from ensemble_kit.jit.instructions import opaque, prefetch
+from ensemble_kit.jit.vectors import join, load, store
+from ensemble_kit.trees.leaves import have_same_targets
+from ensemble_kit.trees.node.batch import ROWS_AHEAD, NodeBuffers, n_to_prefetch
+from ensemble_kit.trees.quantization import requantize
+from ensemble_kit.trees.records import GrowerState, TreeInputs, TreeParams
+
+
+@inline
+def _select_channels(params: TreeParams, total: np.ndarray, kept: np.ndarray) -> tuple[int, int]:
+    """List the channels that a node's gains depend on. Returns their number, made even, and a factor for
+    gains.
+
+    Most nodes hold few of the classes, and the absent ones are skipped. With just two, the second mirrors the
+    first, so it is skipped too, its sum is set to 0, and gains are doubled.
+    """
+    n_kept, absent = 0, 0
+    for channel in range(len(total)):
+        is_kept = (total[channel] != 0) | (params.skips_absent_classes == 0)
+        kept[unsigned(n_kept)], absent = opaque(channel), absent if is_kept else channel
+        n_kept += is_kept
+    if n_kept <= 3 and params.skips_absent_classes:
+        total[kept[unsigned(n_kept - 1)]] *= n_kept < 3
+        return 2, 2
+    kept[unsigned(n_kept)] = absent
+    return n_kept + n_kept % 2, 1
+
+
+@inline
+def is_pure(inputs: TreeInputs, state: GrowerState, slot: int, indices: np.ndarray) -> bool:
+    """Whether all of a node's rows have the same targets. Comparing the first row with the node's mean
+    usually rules that out.
+    """
+    params, node, total, row_sums = (
+        state.params[0],
+        state.nodes[slot],
+        state.totals[slot],
+        state.quantized[indices[0]],
+    )
+    if len(indices) == 1:
+        return True
+    channel = 1
+    while channel < len(inputs.offset) and total[unsigned(channel)] == 0:
+        channel += 1
+    own, whole = (
+        float(row_sums[channel]) * total[0],
+        float(total[channel]) * row_sums[0],
+    )  # The two means, scaled alike.
+    offset = inputs.offset[channel - 1] * (node.target_scale / node.weight_scale) * row_sums[0] * total[0]
+    rounding = total[0] + float(len(indices)) * row_sums[0] + 1e-12 * (abs(own) + abs(offset))
+    if total[channel] and abs(own - whole) > rounding and not params.is_gradient:
+        return False
+    first, last = 0, len(inputs.offset)
+    if params.skips_absent_classes:  # If one class has all of a row's weight, it alone need be compared.
+        for output in range(len(inputs.offset)):
+            has_all = inputs.targets[output, indices[0]] == inputs.weights[indices[0]]
+            if row_sums[unsigned(output + 1)] and has_all:
+                first, last = output, output + 1
+    return have_same_targets(inputs.targets[first:last], inputs.weights, indices[1:], indices[0])
+
+
+@inline
+def gather_quantized(
+    inputs: TreeInputs, state: GrowerState, buffers: NodeBuffers, slot: int, indices: np.ndarray
+) -> tuple[int, int]:
+    """Fill `buffers.quantized`, `.total` and `.kept`. Returns the number of pairs, and the gain factor."""
+    params, total, quantized, kept = state.params[0], state.totals[slot], state.quantized, buffers.kept
+    if _need_requantizing(params, total, quantized, indices):
+        requantize(inputs, indices, state.nodes[slot], params, quantized, total)
+    n_kept, times = (2, 1) if len(buffers.one_output) else _select_channels(params, total, kept)
+    for pair in range(n_kept // 2):
+        first, second = (0, 1) if len(buffers.one_output) else (kept[2 * pair], kept[2 * pair + 1])
+        copies, n_ahead = buffers.quantized[pair], n_to_prefetch(len(indices))
+        for i in range(len(indices)):
+            if i < n_ahead:
+                prefetch(quantized, indices[unsigned(i + ROWS_AHEAD)] * len(total))
+            row_sums = quantized[unsigned(opaque(indices[i]))]
+            store(copies, 2 * i, join(row_sums[unsigned(first)], row_sums[unsigned(second)]))
+        store(buffers.total, 2 * pair, join(total[unsigned(first)], total[unsigned(second)]))
+    return n_kept // 2, times
+
+
+@inline
+def _need_requantizing(
+    params: TreeParams, total: np.ndarray, quantized: np.ndarray, indices: np.ndarray
+) -> bool:
+    """Whether a node's integers have too few significant bits, because the scales were set by outliers or
+    heavy rows that are now in other nodes.
+    """
+    if total[0] >> 6 < len(indices) * params.count_mask:
+        return True
+    for channel in range(1, len(total)):
+        if abs(total[channel]) >> 24 >= len(indices):
+            return False
+    for row in indices:
+        for channel in range(1, len(total)):
+            if abs(quantized[row, channel]) >> 24:
+                return False
+    return True
+
+
+@inline
+def perfect_gain(quantized: np.ndarray, total: np.ndarray, n_rows: int) -> float:
+    """Nearly the gain of a split that leaves no error. No other column need be tried after one."""
+    error = 0.0
+    for channel in range(1, len(total)):
+        mean, own = total[channel] / total[0], quantized[channel // 2]
+        for i in range(n_rows):
+            error += (opaque(own[i, channel % 2]) - mean * quantized[0, i, 0]) ** 2 / quantized[0, i, 0]
+    return error * (1 - 1e-7)
+
+
+@inner
+def gather_entry_quantized(
+    quantized: np.ndarray, total: np.ndarray, places: np.ndarray, entry_quantized: np.ndarray
+) -> None:
+    """Copy the values of the rows in those places, and append the sums of all the node's other rows."""
+    for pair in range(len(total) // 2):
+        others, own, copies = load(total, 2 * pair, 2), quantized[pair], entry_quantized[pair]
+        for i in range(len(places)):
+            store(copies, 2 * i, load(own, 2 * np.int64(places[i]), 2))
+            others -= load(copies, 2 * i, 2)
+        store(copies, 2 * len(places), others)
