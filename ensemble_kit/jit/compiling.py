@@ -4,6 +4,9 @@ import functools
 import hashlib
 import logging
 import re
+import sys
+import time
+import uuid
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -80,28 +83,47 @@ def view(function: Function) -> Any:
 @functools.cache
 def _fingerprint(module: str) -> str:
     """A digest of a module and of every module of ours that it imports, directly or not."""
-    path = _PACKAGE.parent.joinpath(*module.split(".")).with_suffix(".py")
-    source = path.read_text(encoding="utf-8") if path.exists() else ""
+    if module.startswith("ensemble_kit."):
+        path = _PACKAGE.parent.joinpath(*module.split("."))
+        path = path / "__init__.py" if path.is_dir() else path.with_suffix(".py")
+    else:
+        path = Path(sys.modules[module].__file__ or "")
+    if not path.is_file():  # With no source to go by, no stored code can be trusted.
+        return uuid.uuid4().hex[:12]
+    source = path.read_text(encoding="utf-8")
     imported = re.findall(r"^from (ensemble_kit\.[\w.]+) import", source, flags=re.MULTILINE)
     imported += [backend.__name__] if module == __name__ else []
     parts = [source, str(CHECKS_BOUNDS), *map(_fingerprint, imported)]
     return hashlib.sha256("".join(parts).encode()).hexdigest()[:12]
 
 
-class _CompileNotice(event.Listener):
-    """Explains the pause, once in a process, when a kernel is not in the cache."""
+class _CompileProgress(event.Listener):
+    """Explains the pause once in a process. In a terminal, it also names each function as it is compiled."""
 
-    announced = False
+    def __init__(self) -> None:
+        self.has_explained, self.depth, self.start = False, 0, 0.0
 
     def on_start(self, event: event.Event) -> None:
-        if not self.announced and event.data["dispatcher"].py_func.__module__.startswith("ensemble_kit."):
-            self.announced = True
+        function = event.data["dispatcher"].py_func
+        if not function.__module__.startswith("ensemble_kit."):
+            return
+        if not self.has_explained:
+            self.has_explained, self.start = True, time.monotonic()
             logging.getLogger("ensemble_kit").warning(
                 "ensemble_kit: compiling for this machine. It takes some seconds, and only the first time."
             )
+        self.depth += 1
+        self._show(f"{time.monotonic() - self.start:3.0f} s  {function.__name__}")
 
     def on_end(self, event: event.Event) -> None:
-        pass
+        if event.data["dispatcher"].py_func.__module__.startswith("ensemble_kit."):
+            self.depth -= 1
+            if not self.depth:
+                self._show("")
+
+    def _show(self, text: str) -> None:
+        if sys.stderr is not None and sys.stderr.isatty():
+            print(f"\r{text:50.50}\r", end="", file=sys.stderr, flush=True)
 
 
-event.register("numba:compile", _CompileNotice())
+event.register("numba:compile", _CompileProgress())

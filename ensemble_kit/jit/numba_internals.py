@@ -4,8 +4,10 @@ numba would optimise each inner function and make machine code of it, and then d
 Here LLVM works on a kernel once, as a whole. `plain_numba` offers the same functions on the public API.
 """
 
-import contextlib
 import gc
+import hashlib
+import pickle
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
@@ -14,11 +16,14 @@ from llvmlite import ir
 from llvmlite.binding import Linkage
 from numba._dispatcher import compute_fingerprint
 from numba.core.base import BaseContext
-from numba.core.caching import FunctionCache
+from numba.core.caching import NullCache
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler, CompileResult
 from numba.core.registry import CPUDispatcher
+from numba.core.serialize import dumps
 from numba.core.typing import Signature
+
+from ensemble_kit.jit import cache
 
 Function = Callable[..., Any]
 ArgumentTypes = tuple[numba.types.Type, ...]
@@ -30,8 +35,7 @@ _OPTIONS: dict[str, Any] = {"_nrt": False, "no_cfunc_wrapper": True}
 
 def compile_kernel(function: Function, options: dict[str, Any]) -> Function:
     dispatcher = numba.njit(**_OPTIONS | options, pipeline_class=_KernelCompiler)(function)
-    with contextlib.suppress(RuntimeError, OSError):  # No folder is writable: compile in each process.
-        dispatcher._cache = _KernelCache(function)
+    dispatcher._cache = _KernelCache(function)
     return dispatcher
 
 
@@ -147,20 +151,25 @@ class _KernelCompiler(_InnerCompiler):
                 gc.enable()
 
 
-class _KernelCache(FunctionCache):
-    """A file that cannot be read or written is a miss."""
+class _KernelCache(NullCache):
+    """Keeps code in `cache`. numba's own cache ignores a folder that it cannot write to."""
+
+    def __init__(self, function: Function) -> None:
+        self.function = function
+
+    def _name(self, signature: ArgumentTypes, context: BaseContext) -> str:
+        """The function's name ends in a digest of its source: see `compiling.kernel`."""
+        function, target = self.function, context.codegen().magic_tuple()
+        versions = numba.__version__, sys.implementation.cache_tag
+        key = repr((function.__module__, function.__qualname__, signature, target, versions))
+        return f"{function.__name__}.{hashlib.sha256(key.encode()).hexdigest()[:24]}.bin"
 
     def load_overload(self, signature: ArgumentTypes, context: BaseContext) -> CompileResult | None:
-        """numba would first import all that it needs to compile, which takes ten times as long as loading."""
-        try:
-            compiled = self._load_overload(signature, context)
-        except Exception:  # Unpickling damaged bytes can raise anything.
-            with contextlib.suppress(OSError):
-                self.flush()  # A damaged index would also stop the new code from being saved.
-            return None
-        # numba writes the index first, so after a failed write it can point at code for other types.
+        """Unlike numba's, this does not import the compiler, which takes ten times as long as loading."""
+        stored = cache.read(self._name(signature, context))
+        compiled = stored and CompileResult._rebuild(context, *pickle.loads(stored))
         return compiled if compiled and compiled.signature.args == signature else None
 
     def save_overload(self, signature: ArgumentTypes, compiled: CompileResult) -> None:
-        with contextlib.suppress(Exception):  # It reads the index again, so not only OSError.
-            super().save_overload(signature, compiled)
+        if not compiled.library.has_dynamic_globals:  # Those are addresses in this process.
+            cache.write(self._name(signature, compiled.target_context), dumps(compiled._reduce()))

@@ -1,6 +1,7 @@
 """Kernels check their arguments, survive a damaged cache, and also run on numba's public API alone."""
 
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -12,12 +13,12 @@ import numpy as np
 import pytest
 from numba.core.errors import TypingError
 
-from ensemble_kit.jit import plain_numba
+from ensemble_kit.jit import cache, plain_numba
 from ensemble_kit.jit.compiling import USES_INTERNALS, backend, inner, kernel, repeated
 from ensemble_kit.jit.vectors import load, store
 
 Pair = namedtuple("Pair", ["source", "target"])
-every_backend = pytest.mark.parametrize("backend", [backend, plain_numba], ids=["in use", "plain"])
+with_internals = pytest.mark.skipif(not USES_INTERNALS, reason="plain numba has its own cache")
 
 
 @kernel
@@ -63,19 +64,43 @@ FAULTS = {
 }
 
 
-@every_backend
 @pytest.mark.parametrize("suffix", ["nbi", "nbc"])
 @pytest.mark.parametrize("fault", FAULTS)
-def test_a_cache_fault_is_a_miss(backend, suffix, fault, tmp_path, monkeypatch):
+def test_a_fault_in_the_cache_of_plain_numba_is_a_miss(suffix, fault, tmp_path, monkeypatch):
     monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path))
-    assert backend.compile_kernel(add_one, {})(1) == 2
+    assert plain_numba.compile_kernel(add_one, {})(1) == 2
     (path,) = tmp_path.rglob(f"*.{suffix}")
     FAULTS[fault](path)
     for _ in range(2):
-        assert backend.compile_kernel(add_one, {})(2) == 3
+        assert plain_numba.compile_kernel(add_one, {})(2) == 3
     if fault != "unwritable":
         repaired = numba.njit(cache=True)(add_one)
         assert repaired(3) == 4 and repaired.stats.cache_hits
+
+
+def is_loaded_from_disk():
+    compiled = backend.compile_kernel(add_one, {})
+    assert compiled(2) == 3
+    return bool(compiled.stats.cache_hits)
+
+
+@with_internals
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_fault_in_our_cache_is_one_miss(fault, tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "folders", lambda: [tmp_path / "first", tmp_path / "second"])
+    assert [is_loaded_from_disk(), is_loaded_from_disk()] == [False, True]
+    FAULTS[fault](*tmp_path.rglob("*.bin"))
+    assert [is_loaded_from_disk(), is_loaded_from_disk()] == [False, True]
+
+
+@with_internals
+def test_the_cache_serves_after_a_move_to_a_folder_that_cannot_be_written(tmp_path, monkeypatch):
+    monkeypatch.setattr(cache, "folders", lambda: [tmp_path / "built"])
+    assert not is_loaded_from_disk()
+    shutil.copytree(tmp_path / "built", tmp_path / "installed", copy_function=shutil.copyfile)
+    monkeypatch.setattr(cache, "folders", lambda: [tmp_path / "installed"])
+    monkeypatch.setattr(cache, "write", None)
+    assert is_loaded_from_disk()
 
 
 def test_an_unknown_version_of_numba_gives_the_same_model_without_its_internals():
