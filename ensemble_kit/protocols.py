@@ -13,10 +13,12 @@ import numpy as np
 
 from ensemble_kit.data.dataset import Data
 from ensemble_kit.data.workers import Workers
+from ensemble_kit.trees.linear_leaves import LinearLeaves
+from ensemble_kit.trees.tree import Tree
 
 __all__ = [
-    "Data", "FastLearner", "Learner", "Loss", "Member", "Objective", "ObjectiveState", "Sampler", "Task",
-    "Trainer", "WeakLearner", "Workers",
+    "Data", "FastLearner", "Learner", "LinearLeaves", "Loss", "Member", "Objective", "ObjectiveState",
+    "Sampler", "Task", "Trainer", "Tree", "WeakLearner", "Workers",
 ]  # fmt: skip
 
 
@@ -132,9 +134,8 @@ class Task:
 class Member(Protocol):
     """A fitted member. It never changes, and holds none of the training rows.
 
-    It may also have `importances(n_features)`, and a static `pack(members, weights, votes=False, abreast=1)`
-    that returns one faster member for their weighted sum (of one-hot top classes, with `votes`; with each
-    `abreast` members in turn side by side).
+    It may also have `importances(n_features)`, and `as_trees(schema)`: a list of each `Tree` that adds up to
+    its output, which gives it packed prediction, SHAP, ONNX and rules. See docs/extending.md.
     """
 
     def output(self, data: Data) -> np.ndarray:

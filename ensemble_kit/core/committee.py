@@ -1,6 +1,7 @@
 """The fitted members of an ensemble, and their outputs for some rows."""
 
 import functools
+import itertools
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -11,8 +12,10 @@ from ensemble_kit.core.configured import Configured
 from ensemble_kit.core.errors import as_learner_error
 from ensemble_kit.core.votes import vote
 from ensemble_kit.data.dataset import Data
+from ensemble_kit.data.schema import Schema
 from ensemble_kit.jit.parallel import each, n_threads
 from ensemble_kit.protocols import Member
+from ensemble_kit.trees.tree_sum import NotASumOfTrees, TreeSum
 
 #: Maps each row of a member's output (n, k) by itself, so it can also be applied to a tree's leaves.
 Transform = Callable[[np.ndarray], np.ndarray]
@@ -50,25 +53,53 @@ class Committee:
             self._derived[key] = make()
         return self._derived[key]
 
-    @functools.cached_property
-    def can_pack(self) -> bool:
-        first = self.members[0]
-        return hasattr(first, "pack") and all(type(member) is type(first) for member in self.members)
+    def can_pack(self, schema: Schema) -> bool:
+        return self._own_pack is not None or self._plain_sums(schema) is not None
 
-    def packed(self, transform: Transform | None = None, side_by_side: bool = False) -> Member | None:
+    def packed(
+        self, schema: Schema, transform: Transform | None = None, side_by_side: bool = False
+    ) -> Member | None:
         """One fast member for the weighted sum, or for all side by side; None if they cannot be packed."""
+        # A property may make a new function for each prediction, so only the last of those is kept.
+        key = "packed", side_by_side, transform is None, transform is vote
+        entry = self._derived.get(key)
+        if entry is None or entry[0] != transform:
+            entry = self._derived[key] = transform, self._pack(schema, transform, side_by_side)
+        return entry[1]
 
-        def pack() -> Member | None:
-            if not self.can_pack or transform not in (None, vote):
+    def _pack(self, schema: Schema, transform: Transform | None, side_by_side: bool) -> Member | None:
+        size = len(self.members)
+        weights = np.ones(size) if side_by_side else self.weights
+        if self._own_pack and transform in (None, vote):
+            return self._own_pack(self.members, weights, transform is vote, size if side_by_side else 1)
+        if (sums := self._plain_sums(schema)) is None:
+            return None
+        try:
+            sums = [one.transformed(transform) for one in sums]
+            return TreeSum.add(sums, weights.tolist(), sums[0].n_outputs if side_by_side else 0).packed()
+        except NotASumOfTrees:
+            return None
+
+    @functools.cached_property
+    def _own_pack(self) -> Callable[..., Member] | None:
+        """The `pack` of the members' class, if they have one."""
+        first = self.members[0]
+        return getattr(first, "pack", None) if all(type(m) is type(first) for m in self.members) else None
+
+    def _plain_sums(self, schema: Schema) -> list[TreeSum] | None:
+        """Each member's trees, if all are plain. A model that serves as a member packs its own."""
+
+        def find() -> list[TreeSum] | None:
+            sums = (TreeSum.of(member, schema) for member in self.members)
+            try:
+                plain = list(itertools.takewhile(lambda one: one.is_plain, sums))
+            except NotASumOfTrees:
                 return None
-            weights, width = (
-                (np.ones(len(self.members)), len(self.members)) if side_by_side else (self.weights, 1)
-            )
-            return self.members[0].pack(self.members, weights, transform is vote, width)  # type: ignore[attr-defined]
+            return plain if len(plain) == len(self.members) else None
 
-        return self.derived(("packed", transform, side_by_side), pack)
+        return self.derived(TreeSum, find)
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return Committee, (self.members, self.weights, self.reweightings)
 
 
@@ -99,7 +130,7 @@ class Ballot:
 
     def sum(self, transform: Transform | None = None) -> np.ndarray:
         """(n, k) the weighted sum of the outputs."""
-        if self.running is None and (pack := self.committee.packed(transform)):
+        if self.running is None and (pack := self.committee.packed(self.data.schema, transform)):
             return pack.output(self.data)
         sums, weights = {} if self.running is None else self.running.sums, self.weights
         added, total = sums.get(transform, (weights[:0], 0.0))
@@ -138,7 +169,7 @@ class Ballot:
 
     def side_by_side(self) -> np.ndarray:
         """(n, members * k) each member's output in turn, without its weight."""
-        if self.running is None and (pack := self.committee.packed(side_by_side=True)):
+        if self.running is None and (pack := self.committee.packed(self.data.schema, side_by_side=True)):
             return pack.output(self.data)
         found = [] if self.running is None else self.running.outputs
         found.extend(self._outputs(range(len(found), self.size)))
@@ -146,7 +177,7 @@ class Ballot:
 
     def stages(self) -> Iterator["Ballot"]:
         """The ballots of the first member, the first two, and so on."""
-        running = RunningOutputs(reads_ahead=self.committee.can_pack)
+        running = RunningOutputs(reads_ahead=self.committee.can_pack(self.data.schema))
         return (Ballot(self.committee, self.data, size, running) for size in range(1, self.size + 1))
 
     def _outputs(self, positions: Sequence[int]) -> Iterator[np.ndarray]:

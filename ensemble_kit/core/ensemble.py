@@ -248,6 +248,11 @@ class Ensemble(Explainable, Estimator):
         data = self.read(X)
         return map(self._combine, Ballot(self.committee_, data).stages())
 
+    def combination(self) -> tuple[Committee, Aggregation]:
+        """The fitted members, and how they combine."""
+        self._check_fitted()
+        return self.committee_, self.aggregation
+
     def _combine(self, ballot: Ballot) -> np.ndarray:
         with threads(self.n_jobs):
             return self.aggregate(ballot)

@@ -1,54 +1,77 @@
 """`shap_values` and `expected_value_`, for any estimator that turns out to be a sum of trees."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ensemble_kit.data.containers import take_columns
-from ensemble_kit.data.dataset import Data
+from ensemble_kit.core.aggregation import Aggregation
+from ensemble_kit.core.committee import Committee
+from ensemble_kit.data.containers import Table
 from ensemble_kit.jit.parallel import threads
+from ensemble_kit.trees.shap.explainer import Explainer
+from ensemble_kit.trees.tree_sum import NotASumOfTrees, TreeSum
+
+# The mixin goes with an `Estimator`. As its subclass, it would hide the settings of a base listed later.
+if TYPE_CHECKING:
+    from ensemble_kit.core.estimator import Estimator as _WithEstimator
+else:
+    _WithEstimator = object
+
+_PREDICTING = ("predict", "predict_proba", "decision_function", "probabilities", "predictions", "aggregate")
 
 
-class Explainable:
-    def shap_values(self: Any, X: Any) -> np.ndarray:
+class Explainable(_WithEstimator):
+    if TYPE_CHECKING:
+
+        def combination(self) -> tuple[Committee, Aggregation]:
+            """The fitted members, and how they combine."""
+
+    def scores_as_trees(self) -> TreeSum:
+        """The scores before any link. Raises `NotASumOfTrees`, with the reason, if they are not that."""
+        committee, aggregation = self.combination()
+        if method := overridden_prediction(self):
+            raise NotASumOfTrees(f"{type(self).__name__} has its own `{method}`")
+        if aggregation.rule not in ("sum", "mean"):
+            raise NotASumOfTrees(f"{type(self).__name__} does not add or average its members")
+        return aggregation.as_trees(committee, self.schema_)
+
+    def shap_values(self, X: Table) -> np.ndarray:
         """Exact Shapley values, (n, n_features), with a last axis for more than two classes or one target.
 
         With `expected_value_`, a row's values add up to the raw score of a booster, or else to the predicted
         value or probability; for two classes, that of the second. The features are in training order.
         """
-        total, data = self._tree_sum(), self.read(X)
-        out = np.zeros((len(data), self.n_features_in_, len(total.constant)))
+        explainer, data = self._explainer(), self.read(X)
         with threads(getattr(self, "n_jobs", None)):
-            for part in (part for part in total.parts if part.terms or part.offsets):
-                is_outermost = part is total.parts[0]
-                rows = data if is_outermost else Data(take_columns(data.X, part.features), part.schema)
-                if part.terms:
-                    part.explainer.add_values(rows, part.features, out)
-                for offset, weight in part.offsets:
-                    out[:, part.features[offset.columns[0]]] += weight * offset.scores(rows)
-        out /= total.divisor
-        return out[:, :, 0] if out.shape[2] == 1 else out
+            values = explainer.values(data)
+        return values[:, :, 0] if values.shape[2] == 1 else values
 
     @property
-    def expected_value_(self) -> Any:
+    def expected_value_(self) -> float | np.ndarray:
         """What `shap_values` start from: the mean of the leaves, by the training weight that reached each."""
-        mean = self._tree_sum().mean
+        mean = self._explainer().mean
         return float(mean[0]) if len(mean) == 1 else mean.copy()
 
-    def _tree_sum(self: Any) -> Any:
-        from ensemble_kit.core.tree_sum import NotASumOfTrees, TreeSum, n_scores
+    def _explainer(self) -> Explainer:
+        def make() -> Explainer:
+            total = self.scores_as_trees()
+            if total.n_outputs == 2 == len(getattr(self, "classes_", ())):
+                total = total.times(np.array([[-1.0 if hasattr(self, "decision_function") else 0.0], [1.0]]))
+            return Explainer(total)
 
-        self._check_fitted()
-
-        def make() -> TreeSum:
-            is_binary = hasattr(self, "classes_") and n_scores(self) == 2
-            first = -1.0 if hasattr(self, "decision_function") else 0.0
-            return TreeSum(self, [first, 1.0] if is_binary else None)
-
+        committee, _ = self.combination()
         try:
-            return self.committee_.derived("tree sum", make) if hasattr(self, "committee_") else make()
+            return committee.derived(Explainer, make)
         except NotASumOfTrees as error:
             raise NotASumOfTrees(
-                f"SHAP needs a sum or mean of built-in trees, and this {type(self).__name__} is not one: "
-                f"{error}."
+                f"SHAP needs a sum or mean of trees, and this {type(self).__name__} is not one: {error}."
             ) from None
+
+
+def overridden_prediction(model: object) -> str | None:
+    """A method by which a user's subclass may predict something other than its aggregation declares."""
+    for name in _PREDICTING:
+        method = getattr(type(model), name, None)
+        if method is not None and not getattr(method, "__module__", "").startswith("ensemble_kit."):
+            return name
+    return None

@@ -1,14 +1,18 @@
 """Members made of other members, and how any member appears in `estimators_`."""
 
-from collections.abc import Sequence
+import contextlib
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import attrs
 import numpy as np
 
-from ensemble_kit.data.containers import as_table
+from ensemble_kit.core.rules import ReadableTree
+from ensemble_kit.data.containers import Table, as_table
 from ensemble_kit.data.dataset import Data
 from ensemble_kit.data.schema import Schema
+from ensemble_kit.protocols import Member
+from ensemble_kit.trees.tree_sum import NotASumOfTrees, TreeSum
 
 
 @attrs.frozen(eq=False)
@@ -23,20 +27,19 @@ class SideBySide:
     def importances(self, n_features: int) -> np.ndarray:
         return np.sum([part.importances(n_features) for part in self.parts], axis=0)
 
+    def as_trees(self, schema: Schema) -> TreeSum:
+        return TreeSum.add([TreeSum.of(part, schema) for part in self.parts], stride=1)
+
     @property
-    def pack(self) -> Any:
+    def pack(self) -> Callable[..., Member]:
         """Exists only if the parts have it."""
         pack, width = self.parts[0].pack, len(self.parts)
 
         def pack_parts(
-            members: Sequence[SideBySide], weights: np.ndarray, votes: bool = False, abreast: int = 1
-        ) -> Any:
-            return pack(
-                [part for member in members for part in member.parts],
-                np.repeat(weights, width),
-                votes,
-                width * abreast,
-            )
+            members: Sequence[SideBySide], weights: np.ndarray, votes: bool, n_side: int
+        ) -> Member:
+            parts = [part for member in members for part in member.parts]
+            return pack(parts, np.repeat(weights, width), votes, width * n_side)
 
         return pack_parts
 
@@ -45,14 +48,14 @@ class SideBySide:
 class MemberView:
     """A member that predicts from the user's own `X`. Other attributes are its learner's."""
 
-    member: Any
+    member: Member
     schema: Schema
     classes: np.ndarray | None
 
-    def _output(self, X: Any) -> np.ndarray:
+    def _output(self, X: Table) -> np.ndarray:
         return self.member.output(Data(self.schema.align(as_table(X), "the member"), self.schema))
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Table) -> np.ndarray:
         output = self._output(X)
         if self.classes is not None:
             return self.classes[output.argmax(axis=1)]
@@ -63,6 +66,9 @@ class MemberView:
             return self._output
         if name.startswith(("__", "predict", "decision", "score")) or name in ("member", "classes"):
             raise AttributeError(name)
+        if name in ("describe", "rules"):
+            with contextlib.suppress(NotASumOfTrees):
+                return getattr(ReadableTree.of(self.member, self.schema, self.classes), name)
         return getattr(getattr(self.member, "learner", self.member), name)
 
 
@@ -72,7 +78,7 @@ class SideBySideView:
 
     estimators: tuple[Any, ...]
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: Table) -> np.ndarray:
         return np.column_stack([estimator.predict(X) for estimator in self.estimators])
 
     def __getitem__(self, position: int) -> Any:
@@ -82,7 +88,7 @@ class SideBySideView:
         return len(self.estimators)
 
 
-def as_estimator(learner: Any, member: Any, schema: Schema, classes: np.ndarray | None) -> Any:
+def as_estimator(learner: object, member: Member, schema: Schema, classes: np.ndarray | None) -> Any:
     if isinstance(member, SideBySide):
         return SideBySideView(tuple(as_estimator(learner, part, schema, None) for part in member.parts))
     return (

@@ -50,6 +50,12 @@ class Encoding:
         parts = (self.features, self.is_set, *self.grades.values(), *self.pools.values())
         return hashlib.sha256(b"".join(part.tobytes() for part in parts)).digest()
 
+    @property
+    def layout(self) -> tuple[object, ...]:
+        """Equal for encodings that differ only in their statistics, whose trees can be packed together."""
+        sizes = [(column, len(table)) for column, table in (self.grades | self.pools).items()]
+        return self.features.tobytes(), self.is_set.tobytes(), *sizes
+
     @functools.cached_property
     def n_words(self) -> np.ndarray:
         """(n_columns,) how many 32-bit words hold a set of each column's codes; 0 if it has no sets."""

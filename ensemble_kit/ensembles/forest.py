@@ -13,6 +13,7 @@ from ensemble_kit.jit.parallel import blocks, each, threads
 from ensemble_kit.learners import DecisionTreeClassifier, DecisionTreeRegressor
 from ensemble_kit.learners.tree import FEATURE_COUNT, TreeSettings
 from ensemble_kit.protocols import Learner, Task
+from ensemble_kit.trees.predict.packed import pack_side_by_side
 from ensemble_kit.trees.tree import Tree
 
 
@@ -73,10 +74,7 @@ class RandomForestRegressor(_Forest, BaggingRegressor):
         if not np.all((np.asarray(quantiles) >= 0) & (np.asarray(quantiles) <= 1)):
             raise ValueError(f"quantiles must be from 0 to 1, not {quantiles!r}.")
         pack = self.committee_.derived(
-            "examples",
-            lambda: Tree.pack(
-                [tree.as_examples() for tree in trees], np.ones(len(trees)), abreast=len(trees)
-            ),
+            "examples", lambda: pack_side_by_side([tree.as_examples() for tree in trees])
         )
 
         def for_rows(rows: slice) -> np.ndarray:

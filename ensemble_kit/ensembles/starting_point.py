@@ -10,8 +10,11 @@ from sklearn.utils.validation import check_is_fitted
 
 from ensemble_kit.core.adapter import AdaptedMember, Adapter, adapt_fitted
 from ensemble_kit.data.dataset import Data
-from ensemble_kit.losses.links import has_log_link
+from ensemble_kit.data.schema import Schema
+from ensemble_kit.losses.links import Link, has_log_link
 from ensemble_kit.protocols import Loss, Objective, ObjectiveState, Task, WeakLearner
+from ensemble_kit.trees.tree import constant_tree
+from ensemble_kit.trees.tree_sum import NotASumOfTrees, Offset, Term, TreeSum
 
 Init = Literal["zero"] | float | WeakLearner | None
 
@@ -77,17 +80,27 @@ class StartingPoint:
         if self.model is not None:
             predictions = self.model.output(data)[:, -len(self.constant) :]
             scores += self.loss.link(predictions) if hasattr(self.loss, "link") else predictions
-        for feature in self.columns:
-            values, is_exposure = data.column(feature), feature == self.exposure
-            invalid = np.flatnonzero(~np.isfinite(values) | (is_exposure & (values < 0)))
-            if len(invalid):
-                what = "exposure" if is_exposure else "offset"
-                raise ValueError(
-                    f"The {what} {data.schema.names[feature]!r} is {values[invalid[0]]} in row {invalid[0]}."
-                )
-            with np.errstate(divide="ignore"):
-                scores[:, 0] += np.log(values) if is_exposure else values
+        for offset in self._offsets:
+            scores += offset.values(data)
         return scores
+
+    @property
+    def _offsets(self) -> list[Offset]:
+        weights = np.ones(len(self.constant))
+        return [Offset(feature, feature == self.exposure, weights) for feature in self.columns]
+
+    def as_trees(self, schema: Schema) -> TreeSum:
+        constant = Term(constant_tree(schema, self.constant + self.shift))
+        total = TreeSum(len(self.constant), [constant], self._offsets)
+        if self.model is None:
+            return total
+        link = getattr(self.loss, "inverse_link", None)
+        if isinstance(link, Link) and link.function != "softmax":  # The link undoes the model's own.
+            return TreeSum.add([total, self.model.as_trees(schema, link)])
+        if hasattr(self.loss, "link") or self.model.classes is not None:
+            name = type(self.model.learner).__name__
+            raise NotASumOfTrees(f"its init, {name}, goes through the link of its loss")
+        return TreeSum.add([total, self.model.as_trees(schema)])
 
 
 def _feature(data: Data, key: str | int | None, setting: str) -> int | None:

@@ -10,11 +10,11 @@ try:
 except ImportError as error:
     raise ImportError('to_onnx needs the onnx package: pip install "ensemble_kit[onnx]".') from error
 
-from ensemble_kit.core.tree_sum import NotASumOfTrees, TreeSum
 from ensemble_kit.io.exporting.graph import Graph, NotExportable
 from ensemble_kit.io.exporting.inputs import Inputs
-from ensemble_kit.io.exporting.trees import add_trees
+from ensemble_kit.io.exporting.trees import add_tree_sum
 from ensemble_kit.losses import Link
+from ensemble_kit.trees.tree_sum import NotASumOfTrees
 
 
 def to_onnx(model: Any) -> onnx.ModelProto:
@@ -28,8 +28,10 @@ def to_onnx(model: Any) -> onnx.ModelProto:
         check_is_fitted(model)
     graph = Graph()
     try:
-        total = TreeSum(model)
-        scores, n_scores = _scores(graph, Inputs(graph, model.schema_), total), len(total.constant)
+        if not hasattr(model, "scores_as_trees"):
+            raise NotExportable(f"{type(model).__name__} is not a sum of trees")
+        total = model.scores_as_trees()
+        scores, n_scores = add_tree_sum(Inputs.declare(graph, model.schema_), total), total.n_outputs
         if hasattr(model, "classes_"):
             probabilities, labels = _probabilities(graph, model, scores, n_scores), _labels(model.classes_)
             top = graph.apply("ArgMax", probabilities, axis=1, keepdims=0)
@@ -45,22 +47,6 @@ def to_onnx(model: Any) -> onnx.ModelProto:
     return graph.finish(type(model).__name__)
 
 
-def _scores(graph: Graph, inputs: Inputs, total: TreeSum) -> str:
-    terms = [add_trees(graph, inputs, part, len(total.constant)) for part in total.parts if part.terms]
-    for part in total.parts:
-        for offset, weight in part.offsets:
-            values = inputs.numbers(int(part.features[offset.columns[0]]))
-            terms.append(
-                graph.apply("Mul", values if offset.exposure is None else graph.apply("Log", values), weight)
-            )
-    if not terms:  # No tree has a split, but there must still be a result for each row.
-        terms = [graph.apply("Expand", 0.0, graph.apply("Shape", inputs.column(0)))]
-    scores: Any = total.constant
-    for term in terms:
-        scores = graph.apply("Add", term, scores)
-    return graph.apply("Div", scores, total.divisor)
-
-
 def _probabilities(graph: Graph, model: Any, scores: str, n_scores: int) -> str:
     if len(model.classes_) == 1:
         return graph.apply("Softmax", scores, axis=1)
@@ -69,7 +55,7 @@ def _probabilities(graph: Graph, model: Any, scores: str, n_scores: int) -> str:
 
 
 def _linked(graph: Graph, model: Any, scores: str) -> str:
-    link = model.aggregation.link if hasattr(model, "aggregation") else None
+    link = model.combination()[1].link
     if link is None:
         return scores
     if not isinstance(link, Link):

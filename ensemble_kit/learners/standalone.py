@@ -6,6 +6,8 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
 
+from ensemble_kit.core.aggregation import Aggregation
+from ensemble_kit.core.committee import Committee
 from ensemble_kit.core.estimator import Estimator, estimator_class
 from ensemble_kit.core.scoring import Scorable
 from ensemble_kit.core.settings import COLLECTION, NONE, draw_seed, fitted, setting
@@ -44,6 +46,11 @@ class Standalone(Estimator):
         estimator.member_ = member
         estimator._remember(schema, classes)
         return estimator
+
+    def combination(self) -> tuple[Committee, Aggregation]:
+        """The fitted member, as an ensemble of one."""
+        self._check_fitted()
+        return Committee((self.member_,), np.ones(1)), Aggregation("mean")
 
     def _output(self, X: Any) -> np.ndarray:
         data = self.read(X)

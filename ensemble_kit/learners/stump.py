@@ -6,9 +6,9 @@ import numpy as np
 
 from ensemble_kit.core.estimator import estimator_class
 from ensemble_kit.core.explaining import Explainable
+from ensemble_kit.core.rules import Readable
 from ensemble_kit.core.settings import NONE, check_settings, integer, one_of, setting
 from ensemble_kit.data.dataset import Data
-from ensemble_kit.learners.rules import Readable
 from ensemble_kit.learners.standalone import StandaloneClassifier
 from ensemble_kit.learners.stump_trainer import StumpTrainer
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from ensemble_kit.core.estimator import estimator_class
 from ensemble_kit.core.explaining import Explainable
+from ensemble_kit.core.rules import Readable
 from ensemble_kit.core.settings import (
     COLLECTION,
     NONE,
@@ -19,7 +20,6 @@ from ensemble_kit.core.settings import (
     setting,
 )
 from ensemble_kit.data.dataset import Data
-from ensemble_kit.learners.rules import Readable
 from ensemble_kit.learners.standalone import StandaloneClassifier, StandaloneRegressor
 from ensemble_kit.learners.tree_trainer import TreeTrainer
 

@@ -135,7 +135,7 @@ def test_they_can_be_compared_and_saved(name, tmp_path):
     assert list(loaded.staged_score(X, y)) == list(model.staged_score(X, y))
 
 
-@pytest.mark.parametrize("name", [name for name in SUMS if name != "Real AdaBoost"])
+@pytest.mark.parametrize("name", SUMS)
 def test_sums_of_trees_have_shap_values_and_export(name):
     runtime = pytest.importorskip("onnxruntime")
     model, y = make(name)

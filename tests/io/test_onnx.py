@@ -7,7 +7,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.neighbors import KNeighborsRegressor
 
 import ensemble_kit as ek
-from tests.explaining.test_shap import FEW, NEW, TARGETS, X, Y, nested_models
+from tests.core.test_explaining import FEW, NEW, TARGETS, X, Y, nested_models
 from tests.real_data import load_table
 from tests.samples import regression
 

@@ -9,10 +9,10 @@ from scipy import sparse
 
 from ensemble_kit.analysis.evaluation.fitting import Fitted
 from ensemble_kit.analysis.evaluation.problem import Problem
+from ensemble_kit.core.rules import Node
 from ensemble_kit.data.containers import Table
 from ensemble_kit.data.dataset import Data
 from ensemble_kit.data.validation import label_positions
-from ensemble_kit.learners.rules import Node
 
 
 def corrects_errors(model: object) -> bool:

@@ -13,7 +13,7 @@ from ensemble_kit.analysis.diagnostics import study
 from ensemble_kit.analysis.diagnostics.members import corrects_errors, tree_of
 from ensemble_kit.analysis.display import plots, text
 from ensemble_kit.analysis.evaluation.results import Results
-from ensemble_kit.learners.rules import Node
+from ensemble_kit.core.rules import Node
 
 MAX_DEPTH = 6  # Up to 64 rows of boxes.
 BOX_CHARACTERS = 34

@@ -13,6 +13,7 @@ from ensemble_kit.data.schema import Column, Schema
 from ensemble_kit.ensembles.bags.draws import Bag
 from ensemble_kit.jit.parallel import check_cancelled, each
 from ensemble_kit.protocols import Member
+from ensemble_kit.trees.predict.packed import pack_side_by_side
 from ensemble_kit.trees.tree import Tree
 
 
@@ -42,10 +43,7 @@ def _rises(
     if bag.weighted is not None:  # Heavy rows are left out less often, so they count for more when they are.
         weights = weights / np.maximum(1 - bag.weighted.chance_drawn()[rows], 1 / len(data))
     if isinstance(member, Tree):  # It reads numbers, so the table need not be encoded again for each feature.
-        features, member = (
-            np.unique(member.encoding.features[member.splits["column"]]),
-            Tree.pack([member], np.ones(1)),
-        )
+        features, member = member.used_features, pack_side_by_side([member])
         table = (
             np.array(held_out.values, dtype=float).T if isinstance(held_out.values, list) else held_out.values
         )

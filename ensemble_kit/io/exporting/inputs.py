@@ -1,76 +1,113 @@
-"""The graph's inputs, and how each becomes the numbers that trees split."""
+"""The graph's inputs, and how each becomes the numbers that members read."""
 
+import functools
 import numbers
-from typing import Any
+from collections.abc import Sequence
 
+import attrs
 import numpy as np
 from onnx import TensorProto
 
 from ensemble_kit.data.schema import Column, Schema
 from ensemble_kit.io.exporting.graph import Graph, NotExportable
+from ensemble_kit.trees.tree_sum import InnerColumns
 
 
-class Inputs:
-    """One (n, 1) input for each named column, or one (n, n_features) input `X` for an array."""
+@attrs.define(eq=False, slots=False)
+class _Source:
+    """One column of a tensor. Its operators are written when first needed, and once."""
 
-    def __init__(self, graph: Graph, schema: Schema) -> None:
-        self._graph, self._is_text = graph, list(map(_is_text, schema.columns))
-        self._columns: dict[int, str] = {}
-        self._positions: dict[tuple[int, Column], str] = {}
-        if schema.has_names:
-            for feature, column in enumerate(schema.columns):
-                self._columns[feature] = graph.input(str(column.name), _element(self._is_text[feature]), 1)
-        else:
-            self._is_text = [any(self._is_text)] * len(schema)
-            graph.input("X", _element(self._is_text[0]), len(schema))
+    graph: Graph
+    tensor: str
+    is_text: bool = False
+    position: int | None = None  #: None if the tensor has no other column
+    _positions: dict[Column, str] = attrs.field(factory=dict)
 
-    def numbers(self, feature: int) -> str:
-        """(n, 1) doubles."""
-        apply, column = self._graph.apply, self.column(feature)
-        if not self._is_text[feature]:
-            return column
+    @functools.cached_property
+    def raw(self) -> str:
+        if self.position is None:
+            return self.tensor
+        return self.graph.apply("Gather", self.tensor, [self.position], axis=1)
+
+    @functools.cached_property
+    def numbers(self) -> str:
+        apply = self.graph.apply
+        if not self.is_text:
+            return self.raw
         # In an array that holds text too, a number comes as text.
+        marks = ["", "None", "<NA>"]
         is_missing = apply(
-            "LabelEncoder",
-            column,
-            keys_strings=["", "None", "<NA>"],
-            values_int64s=[1, 1, 1],
-            default_int64=0,
+            "LabelEncoder", self.raw, keys_strings=marks, values_int64s=[1] * 3, default_int64=0
         )
-        column = apply(
-            "Where", apply("Cast", is_missing, to=TensorProto.BOOL), np.array("NaN", object), column
+        text = apply(
+            "Where", apply("Cast", is_missing, to=TensorProto.BOOL), np.array("NaN", object), self.raw
         )
-        return apply("Cast", column, to=TensorProto.DOUBLE)
+        return apply("Cast", text, to=TensorProto.DOUBLE)
 
-    def look_up(self, feature: int, column: Column, table: np.ndarray) -> str:
-        """(n, 1) each category's entry of `table`, whose last is for missing values and unseen categories."""
-        if (feature, column) not in self._positions:
-            self._positions[feature, column] = self._find_positions(feature, column)
-        found = self._graph.apply("Gather", table, self._positions[feature, column])
-        return self._graph.apply("Cast", found, to=TensorProto.DOUBLE)
+    def positions(self, column: Column) -> str:
+        """Each value's position among the column's categories, or their number if it is not one of them."""
+        if column not in self._positions:
+            categories = column.categories or ()
+            if _is_text(column):
+                values, keys = self.raw, np.array(list(map(str, categories)), dtype=object)
+                is_exact = len(set(keys)) == len(keys)
+            else:
+                values, keys = self.numbers, np.array(categories, dtype=float)
+                is_exact = keys.tolist() == list(categories)
+            if not is_exact:
+                raise NotExportable(
+                    f"the categories of {column.name!r} cannot be told apart as text or doubles"
+                )
+            self._positions[column] = self.graph.apply(
+                "LabelEncoder", values, keys_tensor=keys, values_tensor=np.arange(len(keys)),
+                default_tensor=[len(keys)],
+            )  # fmt: skip
+        return self._positions[column]
 
-    def _find_positions(self, feature: int, column: Column) -> str:
-        categories: Any = column.categories
-        if _is_text(column):
-            values, keys = self.column(feature), np.array(list(map(str, categories)), dtype=object)
-            is_exact = len(set(keys)) == len(keys)
+
+@attrs.frozen(eq=False)
+class Inputs:
+    """A model's table, inside the graph."""
+
+    graph: Graph
+    schema: Schema
+    _sources: Sequence[_Source]
+
+    @classmethod
+    def declare(cls, graph: Graph, schema: Schema) -> "Inputs":
+        """One (n, 1) input for each named column, or one (n, n_features) input `X` for an array."""
+        are_text = list(map(_is_text, schema.columns))
+        if schema.has_names:
+            sources = [
+                _Source(graph, graph.input(str(name), _element(is_text), 1), is_text)
+                for name, is_text in zip(schema.names, are_text, strict=True)
+            ]
         else:
-            values, keys = self.numbers(feature), np.array(categories, dtype=float)
-            is_exact = keys.tolist() == list(categories)
-        if not is_exact:
-            raise NotExportable(f"the categories of {column.name!r} cannot be told apart as text or doubles")
-        return self._graph.apply(
-            "LabelEncoder",
-            values,
-            keys_tensor=keys,
-            values_tensor=np.arange(len(keys)),
-            default_tensor=[len(keys)],
-        )
+            is_text = any(are_text)
+            table = graph.input("X", _element(is_text), len(schema))
+            sources = [_Source(graph, table, is_text, feature) for feature in range(len(schema))]
+        return cls(graph, schema, sources)
+
+    def inner(self, columns: InnerColumns | None) -> "Inputs":
+        if columns is None:
+            return self
+        return Inputs(self.graph, columns.schema, [self._sources[feature] for feature in columns.features])
 
     def column(self, feature: int) -> str:
-        if feature not in self._columns:
-            self._columns[feature] = self._graph.apply("Gather", "X", [feature], axis=1)
-        return self._columns[feature]
+        """(n, 1) doubles, as `Data.column` gives them."""
+        categories = self.schema.columns[feature].categories
+        if categories is None:
+            return self._sources[feature].numbers
+        return self.look_up(feature, np.append(np.arange(len(categories)), np.nan))
+
+    def look_up(self, feature: int, table: np.ndarray) -> str:
+        """(n, 1) each category's entry of `table`, whose last is for missing values and unseen categories."""
+        positions = self._sources[feature].positions(self.schema.columns[feature])
+        return self.graph.apply("Cast", self.graph.apply("Gather", table, positions), to=TensorProto.DOUBLE)
+
+    def zeros(self) -> str:
+        """(n, 1)"""
+        return self.graph.apply("Expand", 0.0, self.graph.apply("Shape", self._sources[0].raw))
 
 
 def _is_text(column: Column) -> bool:

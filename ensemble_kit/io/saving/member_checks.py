@@ -12,6 +12,7 @@ from ensemble_kit.data.encoding import MAX_SET_LEVELS, N_GRADES, Encoding
 from ensemble_kit.data.numeric import NumericEncoding
 from ensemble_kit.data.schema import Schema
 from ensemble_kit.learners.linear import LinearMember
+from ensemble_kit.trees.linear_leaves import LinearLeaves
 from ensemble_kit.trees.records import SPLIT
 from ensemble_kit.trees.tree import Tree
 
@@ -94,8 +95,18 @@ def check_tree(tree: Tree) -> None:
     require(tree.leaf_weights.min() >= 0, "a leaf's weight is negative or NaN")
     if tree.deviations is not None:
         check_array(tree.deviations, np.float32, tree.values.shape, "a tree's deviations")
+    if tree.linear is not None:
+        require(type(tree.linear) is LinearLeaves and tree.value_rows is None, "linear leaves are not valid")
+        tree.linear.check(n_leaves, tree.n_outputs, int(tree.encoding.features[-1]) + 1)
     for number in (tree.gain_unit, getattr(tree, "plain_threshold", 0.0)):
         require(isinstance(number, int | float | np.number), "a tree's gain unit or threshold is no number")
+
+
+def check_linear_leaves(linear: LinearLeaves) -> None:
+    check_array(linear.features, "i", (None, None), "the features of linear leaves")
+    for numbers in (linear.centres, linear.lows, linear.highs):
+        check_array(numbers, float, linear.features.shape, "the ranges of linear leaves")
+    check_array(linear.coefficients, float, (*linear.features.shape, None), "the coefficients")
 
 
 def check_numeric_encoding(encoding: NumericEncoding) -> None:
@@ -179,10 +190,4 @@ def _check_columns(encodings: list[Encoding], schema: Schema) -> None:
             and (table is None or len(table) == n_levels + 1),
             f"a tree does not fit the column {column.name!r}",
         )
-    # Trees that are packed together are all read by the first one's plan.
-    require(len(set(map(_layout, encodings))) == 1, "the trees differ in their columns")
-
-
-def _layout(encoding: Encoding) -> Any:
-    sizes = tuple((column, len(table)) for column, table in (encoding.grades | encoding.pools).items())
-    return encoding.features.tobytes(), encoding.is_set.tobytes(), sizes
+    require(len({encoding.layout for encoding in encodings}) == 1, "the trees differ in their columns")

@@ -24,6 +24,7 @@ from ensemble_kit.io.saving import checks, member_checks
 from ensemble_kit.learners.linear import LinearMember
 from ensemble_kit.learners.logistic import SteadyLogisticRegression
 from ensemble_kit.learners.stump_trainer import Stump
+from ensemble_kit.trees.linear_leaves import LinearLeaves
 from ensemble_kit.trees.tree import Tree
 
 
@@ -44,7 +45,7 @@ class Record:
         return {word.split("=")[0]: word.split("=")[-1] for word in (self.fields or "").split()}
 
 
-_TREE = "columns=encoding splits sets values value_rows leaf_weights gain_unit deviations"
+_TREE = "columns=encoding splits sets values value_rows leaf_weights gain_unit deviations linear"
 # fmt: off
 RECORDS = (
     Record("schema", Schema, "columns has_names", checks.check_schema),
@@ -56,6 +57,8 @@ RECORDS = (
     Record("stump", Stump, f"{_TREE} threshold=plain_threshold", member_checks.check_tree),
     Record("tree_columns", Encoding, "features is_set statistics=grades pooled_codes=pools",
            member_checks.check_encoding, is_shared=True),
+    Record("linear_leaves", LinearLeaves, "features coefficients centres lows highs",
+           member_checks.check_linear_leaves),
     Record("linear", LinearMember, "columns=encoding coefficients intercepts", member_checks.check_linear),
     Record("linear_columns", NumericEncoding, "features marks statistics is_sparse",
            member_checks.check_numeric_encoding, is_shared=True),

@@ -10,30 +10,37 @@ integrals, so the leaf gives feature i
 With d features on the path the integrand has degree d - 1, so Gauss-Legendre quadrature on d / 2 points is
 exact. The product of all f is carried down the tree, and its sum over the leaves back up, where each edge
 takes its feature's part. Every factor lies in [0, 1], so deep trees lose no precision.
+
+A linear leaf adds a[j] for each feature j that is known. That is a leaf of value a[j] with q[j] = 0, so v
+gains a[j] s[j] t / f[j] under the integral, and j gets the further a[j] s[j] q[j] / f[j]^2 times the product.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from ensemble_kit.jit.compiling import inline, kernel
+from ensemble_kit.trees.linear_leaves import JoinedLeaves, centred
 from ensemble_kit.trees.partition import is_in_set
+from ensemble_kit.trees.predict.layout import Record
 
-#: One column of one tree's values, times `weight`. The other fields say where its arrays start.
+#: One `output` of one tree, times `weight`. The other fields say where its arrays start.
 TERM = np.dtype(
     [(name, "i8") for name in ("split", "n_splits", "word", "leaf", "value", "width", "column", "point")]
-    + [("n_points", "i8"), ("weight", "f8")]
+    + [("n_points", "i8"), ("output", "i8"), ("is_linear", "i8"), ("weight", "f8")]
 )
 
-#: How a tree's column is read from a line of the block. Its categories' codes are `codes[start : last + 1]`.
-SOURCE = np.dtype([(name, "i8") for name in ("line", "n_words", "start", "last")])
+#: How a tree's column is read from a slot of the block. Its categories' codes are `codes[start : last + 1]`.
+SOURCE = np.dtype([(name, "i8") for name in ("slot", "n_words", "start", "last")])
 
 #: `split` is -1 in a leaf. A node `matters` if any leaf below it is not 0. A set starts at `word`.
-NODE = np.dtype([("split", "i8"), ("word", "i8"), ("matters", "i8"), ("weight", "f8"), ("value", "f8")])
+NODE = np.dtype(
+    [(name, "i8") for name in ("split", "leaf", "word", "matters")] + [("weight", "f8"), ("value", "f8")]
+)
 
 #: A step of the current path. `earlier` is the depth of the last step on the same feature, or 0, and
 #: `share` is that feature's q so far.
-STEP = np.dtype([("node", "i8"), ("side", "i8"), ("line", "i8"), ("earlier", "i8"), ("share", "f8")])
+STEP = np.dtype([("node", "i8"), ("side", "i8"), ("slot", "i8"), ("earlier", "i8"), ("share", "f8")])
 
 LEAST_WEIGHT = 1e-100  # Leaves that no row reached then share their parent's weight equally.
 
@@ -41,28 +48,30 @@ LEAST_WEIGHT = 1e-100  # Leaves that no row reached then share their parent's we
 class Trees(NamedTuple):
     """The arrays of all trees, end to end."""
 
-    splits: Any
-    leaf_weights: Any
-    value_rows: Any
-    values: Any
-    sources: Any
-    codes: Any
-    sets: Any
-    points: Any  #: (n, 2) the position and the weight of each point of each quadrature rule
+    splits: np.ndarray
+    leaf_weights: np.ndarray
+    value_rows: np.ndarray
+    values: np.ndarray
+    sources: np.ndarray
+    codes: np.ndarray
+    sets: np.ndarray
+    points: np.ndarray  #: (n, 2) the position and the weight of each point of each quadrature rule
+    linear: JoinedLeaves  #: with the block's slots
 
 
 class Scratch(NamedTuple):
-    nodes: Any
-    path: Any
-    last_step: Any  #: (n_lines,) the depth of the path's last step on each line, or 0
-    goes_right: Any  #: (depth, row)
-    agrees: Any  #: (depth, row) the s of the step's feature
-    products: Any  #: (depth, point, row) the product of all f
-    sums: Any  #: (depth, point, row) the sum of v times that product, over the leaves below
+    nodes: np.ndarray
+    path: np.ndarray
+    last_step: np.ndarray  #: (n_slots,) the depth of the path's last step on each slot, or 0
+    leaf_values: np.ndarray  #: (row,) a linear leaf's v
+    goes_right: np.ndarray  #: (depth, row)
+    agrees: np.ndarray  #: (depth, row) the s of the step's feature
+    products: np.ndarray  #: (depth, point, row) the product of all f
+    sums: np.ndarray  #: (depth, point, row) the sum of v times that product, over the leaves below
 
 
 @kernel
-def measure(splits: Any, features: Any, depths: Any, n_distinct: Any) -> None:
+def measure(splits: np.ndarray, features: np.ndarray, depths: np.ndarray, n_distinct: np.ndarray) -> None:
     """For the children of each split: their depth, and how many features their path uses."""
     for number in range(len(splits)):
         feature, above = features[splits[number].column], (splits[number].node - 1) >> 1
@@ -74,7 +83,7 @@ def measure(splits: Any, features: Any, depths: Any, n_distinct: Any) -> None:
 
 
 @inline
-def _link(term: Any, trees: Any, nodes: Any) -> None:
+def _unpack(term: Record, trees: Trees, nodes: np.ndarray) -> None:
     splits = trees.splits[term.split : term.split + term.n_splits]
     for node in range(2 * len(splits) + 1):
         nodes[node].split = -1
@@ -85,8 +94,11 @@ def _link(term: Any, trees: Any, nodes: Any) -> None:
     leaf = term.leaf
     for node in nodes[: 2 * len(splits) + 1]:
         if node.split < 0:
-            node.value = term.weight * trees.values[term.value + trees.value_rows[leaf] * term.width]
-            node.weight, node.matters = trees.leaf_weights[leaf], node.value != 0
+            node.value = (
+                term.weight * trees.values[term.value + term.output + trees.value_rows[leaf] * term.width]
+            )
+            node.leaf, node.weight = leaf, trees.leaf_weights[leaf]
+            node.matters = node.value != 0 or term.is_linear != 0
             leaf += 1
     for number in range(len(splits) - 1, -1, -1):
         node, left, right = nodes[splits[number].node], nodes[2 * number + 1], nodes[2 * number + 2]
@@ -94,7 +106,15 @@ def _link(term: Any, trees: Any, nodes: Any) -> None:
 
 
 @inline
-def _route(trees: Any, split: Any, word: int, source: Any, values: Any, n_rows: int, goes_right: Any) -> None:
+def _route(
+    trees: Trees,
+    split: Record,
+    word: int,
+    source: Record,
+    values: np.ndarray,
+    n_rows: int,
+    goes_right: np.ndarray,
+) -> None:
     threshold, missing_right = split.threshold, split.missing_right
     if source.start >= 0:
         missing = source.last - source.start
@@ -111,8 +131,10 @@ def _route(trees: Any, split: Any, word: int, source: Any, values: Any, n_rows: 
 
 
 @inline
-def _step_down(scratch: Any, depth: int, side: int, points: Any, n_rows: int) -> None:
-    """Replace the feature's factor in the product. A leaf's products, times its value, are its sums."""
+def _step_down(
+    scratch: Scratch, depth: int, side: int, value: float, points: np.ndarray, n_rows: int
+) -> None:
+    """Replace the feature's factor in the product. A leaf's products, times `value`, are its sums."""
     step = scratch.path[depth]
     node = scratch.nodes[step.node]
     agrees, agreed, goes_right = (
@@ -123,7 +145,6 @@ def _step_down(scratch: Any, depth: int, side: int, points: Any, n_rows: int) ->
     for row in range(n_rows):
         agrees[row] = agreed[row] if goes_right[row] == side else 0.0
     share, earlier_share = step.share, scratch.path[step.earlier].share
-    value = node.value if node.split < 0 else 1.0
     if_gone = value * node.weight / scratch.nodes[scratch.path[depth - 1].node].weight
     for point in range(len(points)):
         t = points[point, 0]
@@ -137,7 +158,9 @@ def _step_down(scratch: Any, depth: int, side: int, points: Any, n_rows: int) ->
 
 
 @inline
-def _step_up(scratch: Any, depth: int, is_first: bool, points: Any, n_rows: int, out: Any) -> None:
+def _step_up(
+    scratch: Scratch, depth: int, is_first: bool, points: np.ndarray, n_rows: int, out: np.ndarray
+) -> None:
     """Credit the feature with (s - q) / f of the sums, less what its earlier step will credit it with."""
     step = scratch.path[depth]
     agrees, agreed = scratch.agrees[depth], scratch.agrees[step.earlier]
@@ -159,39 +182,82 @@ def _step_up(scratch: Any, depth: int, is_first: bool, points: Any, n_rows: int,
                 above[row] += here[row]
 
 
+@inline
+def _add_linear_leaf(
+    term: Record,
+    linear: JoinedLeaves,
+    scratch: Scratch,
+    depth: int,
+    points: np.ndarray,
+    block: np.ndarray,
+    n_rows: int,
+    out: np.ndarray,
+) -> None:
+    """Turn a leaf's sums, which hold the bare products, into those of its linear model."""
+    node = scratch.nodes[scratch.path[depth].node]
+    for point in range(len(points)):
+        t, weight = points[point, 0], points[point, 1]
+        products, values = scratch.sums[depth, point], scratch.leaf_values
+        values[:] = node.value
+        for j in range(linear.slots.shape[1]):
+            slot = linear.slots[node.leaf, j]
+            if slot < 0:
+                continue
+            step = scratch.last_step[slot]
+            share, agrees = scratch.path[step].share, scratch.agrees[step]
+            factor = share * (1 - t) + t
+            slope = term.weight * linear.coefficients[node.leaf, j, term.output] / factor
+            for row in range(n_rows):
+                gain = slope * agrees[row] * centred(linear, node.leaf, j, block[slot, row])
+                values[row] += gain * t
+                out[slot, row] += gain * products[row] * (weight * share / factor)
+        for row in range(n_rows):
+            products[row] *= values[row]
+
+
 @kernel
-def add_shapley_values(terms: Any, trees: Any, block: Any, n_rows: int, scratch: Any, out: Any) -> None:
-    """Add to `out[line, row]` for the rows of `block[line, row]`. Each term has at least one split."""
+def add_shapley_values(
+    terms: np.ndarray, trees: Trees, block: np.ndarray, n_rows: int, scratch: Scratch, out: np.ndarray
+) -> None:
+    """Add to `out[slot, row]` for the rows of `block[slot, row]`."""
     nodes, path, last_step = scratch.nodes, scratch.path, scratch.last_step
     scratch.agrees[0], scratch.products[0], path[0].share = 1.0, 1.0, 1.0
     for term in terms:
-        _link(term, trees, nodes)
+        _unpack(term, trees, nodes)
         points = trees.points[term.point : term.point + term.n_points]
         depth, path[0].node, path[0].side = 0, 0, 0
+        if not term.n_splits:  # The tree is one linear leaf.
+            scratch.sums[0] = 1.0
+            _add_linear_leaf(term, trees.linear, scratch, 0, points, block, n_rows, out)
+            continue
         while depth or path[0].side < 2:
             step = path[depth]
             number = nodes[step.node].split
             if number < 0 or step.side == 2:
                 is_first = step.node % 2 == 1 or not nodes[step.node - 1].matters
-                _step_up(scratch, depth, is_first, points, n_rows, out[step.line])
-                last_step[step.line] = step.earlier
+                _step_up(scratch, depth, is_first, points, n_rows, out[step.slot])
+                last_step[step.slot] = step.earlier
                 depth -= 1
                 continue
             split, side = trees.splits[term.split + number], step.side
             source, child = trees.sources[term.column + split.column], 2 * number + 1 + side
             step.side += 1
             if side == 0:
-                word, values = nodes[step.node].word, block[source.line]
+                word, values = nodes[step.node].word, block[source.slot]
                 _route(trees, split, word, source, values, n_rows, scratch.goes_right[depth])
             if nodes[child].matters:
                 depth += 1
                 below = path[depth]
-                below.node, below.side, below.line, below.earlier = (
+                below.node, below.side, below.slot, below.earlier = (
                     child,
                     0,
-                    source.line,
-                    last_step[source.line],
+                    source.slot,
+                    last_step[source.slot],
                 )
                 below.share = path[below.earlier].share * (nodes[child].weight / nodes[step.node].weight)
-                last_step[source.line] = depth
-                _step_down(scratch, depth, side, points, n_rows)
+                last_step[source.slot] = depth
+                is_leaf = nodes[child].split < 0
+                value = nodes[child].value if is_leaf and not term.is_linear else 1.0
+                _step_down(scratch, depth, side, value, points, n_rows)
+                if is_leaf and term.is_linear:
+                    _add_linear_leaf(term, trees.linear, scratch, depth, points, block, n_rows, out)

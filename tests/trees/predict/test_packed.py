@@ -1,13 +1,14 @@
-"""Walking and sweeping against a predictor that follows each split in turn, on random trees."""
+"""Both prediction kernels against a predictor that follows each split in turn, on random trees."""
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
 from ensemble_kit import DecisionTreeRegressor
+from ensemble_kit.core.committee import Ballot, Committee
 from ensemble_kit.data.encoding import Encoding
 from ensemble_kit.jit.parallel import threads
-from ensemble_kit.trees.predict import forest
+from ensemble_kit.trees.predict import packed
 from ensemble_kit.trees.records import SPLIT
 from ensemble_kit.trees.tree import Tree
 from tests.trees.twins import nodes_of, output_of, stored
@@ -53,6 +54,10 @@ def as_data():
     return model.fit(random_rows(np.random.default_rng(0), 2000), np.arange(2000)).read
 
 
+def pack(trees, weights):
+    return packed.pack(trees, weights, [0] * len(trees))
+
+
 def sum_of(trees, weights, X):
     return sum(weight * output_of(tree, X) for tree, weight in zip(trees, weights, strict=True))
 
@@ -62,22 +67,22 @@ def sum_of(trees, weights, X):
 @pytest.mark.parametrize(
     ("n_splits", "width"), [(0, 1), (1, 2), (30, 1), (30, 3), (127, 1), (128, 1), (600, 2)]
 )
-def test_a_forest_gives_the_bits_of_its_trees_added_in_order(as_data, storage, n_rows, n_splits, width):
+def test_a_pack_gives_the_bits_of_its_trees_added_in_order(as_data, storage, n_rows, n_splits, width):
     random = np.random.default_rng([n_rows, n_splits])
     encoding, X, weights = random_encoding(random), random_rows(random, n_rows), random.normal(size=4)
     trees = [random_tree(random, encoding, size, width) for size in (n_splits, 0, n_splits // 2, n_splits)]
     data = as_data(stored(X, storage))
-    assert_array_equal(Tree.pack(trees, weights).output(data), sum_of(trees, weights, X))
+    assert_array_equal(pack(trees, weights).output(data), sum_of(trees, weights, X))
     assert_array_equal(trees[0].output(data), output_of(trees[0], X))
     assert_array_equal(trees[3].apply(data), nodes_of(trees[3], X))
 
 
-@pytest.mark.parametrize(("n_splits", "route"), [(30, "sweep"), (600, "walk")])
+@pytest.mark.parametrize(("n_splits", "route"), [(30, "predict_by_split"), (600, "predict_by_row")])
 def test_the_sizes_used_here_reach_both_predictors(as_data, monkeypatch, n_splits, route):
     random, calls = np.random.default_rng(0), []
-    monkeypatch.setattr(forest, route, lambda *arguments: calls.append(route))
+    monkeypatch.setattr(packed, route, lambda *arguments: calls.append(route))
     tree = random_tree(random, random_encoding(random), n_splits)
-    Tree.pack([tree] * 4, np.ones(4)).output(as_data(random_rows(random, 1500)))
+    pack([tree] * 4, np.ones(4)).output(as_data(random_rows(random, 1500)))
     assert calls
 
 
@@ -89,7 +94,7 @@ def test_more_thresholds_than_a_byte_can_rank_are_all_kept(as_data, n_thresholds
     for tree in trees:
         tree.splits["column"], tree.splits["threshold"] = 1, random.uniform(-1, 1)
     weights = np.ones(n_thresholds)
-    assert_array_equal(Tree.pack(trees, weights).output(as_data(X)), sum_of(trees, weights, X))
+    assert_array_equal(pack(trees, weights).output(as_data(X)), sum_of(trees, weights, X))
 
 
 @pytest.mark.parametrize("n_rows", [5, 1500])
@@ -101,9 +106,9 @@ def test_trees_can_vote_stand_side_by_side_and_have_their_own_statistics(as_data
         votes = sum(
             w * np.eye(3)[output_of(t, X).argmax(axis=1)] for t, w in zip(trees, weights, strict=True)
         )
-        assert_array_equal(Tree.pack(trees, weights, votes=True).output(as_data(X)), votes)
+        assert_array_equal(Ballot(Committee(trees, weights), as_data(X)).votes(), votes)
         pairs = np.hstack([sum_of(trees[first::2], weights[first::2], X) for first in (0, 1)])
-        assert_array_equal(Tree.pack(trees, weights, abreast=2).output(as_data(X)), pairs)
+        assert_array_equal(packed.pack(trees, weights, [0, 3] * 3).output(as_data(X)), pairs)
 
 
 @pytest.mark.parametrize("n_splits", [15, 130])
@@ -118,4 +123,4 @@ def test_many_blocks_on_many_threads_give_the_same_bits(as_data, n_splits, layou
     for n_threads in (1, 3):
         with threads(n_threads):
             data = as_data(np.asfortranarray(X) if layout == "by column" else stored(X, layout))
-            assert_array_equal(Tree.pack(trees, np.ones(12)).output(data), expected)
+            assert_array_equal(pack(trees, np.ones(12)).output(data), expected)

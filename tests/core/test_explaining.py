@@ -60,6 +60,10 @@ def worth(tree, data, known):
     return visit(0)[0]
 
 
+def as_votes(tree):
+    return attrs.evolve(tree, values=np.eye(tree.n_outputs)[tree.values.argmax(axis=1)])
+
+
 def model_worth(model, data, known):
     if not hasattr(model, "committee_"):
         total = worth(model.member_, data, known)
@@ -67,7 +71,7 @@ def model_worth(model, data, known):
         votes = isinstance(model, ek.AdaBoostClassifier) or getattr(model, "voting", "") == "hard"
         total = sum(
             weight
-            * np.hstack([worth(t.as_votes() if votes else t, data, known) for t in getattr(m, "parts", [m])])
+            * np.hstack([worth(as_votes(t) if votes else t, data, known) for t in getattr(m, "parts", [m])])
             for m, weight in zip(model.committee_.members, model.committee_.weights, strict=True)
         )
         total = total + model.init_.constant if hasattr(model, "init_") else total

@@ -1,0 +1,138 @@
+"""Prediction for small trees: each split is tested on hundreds of rows at once, a byte to a row."""
+
+from typing import NamedTuple
+
+import numpy as np
+from numpy import uint64 as unsigned
+
+from ensemble_kit.data.binning import count_below
+from ensemble_kit.jit.compiling import inline, kernel
+from ensemble_kit.jit.instructions import lowest_bit
+from ensemble_kit.jit.vectors import bits_of, convert, load, store, where
+from ensemble_kit.trees.partition import is_in_set
+from ensemble_kit.trees.predict.layout import BlockLayout, Record, look_up
+
+BY_SPLIT_ROWS = 512
+_MAX_SPLITS = 127  # A node's number must fit in a byte.
+_MAX_THRESHOLDS = 254
+
+#: `cut` is the highest code that goes left. A set has `n_words` words instead, from `first_word` on.
+_SPLIT = np.dtype(
+    [
+        ("slot", "i4"),
+        ("first_word", "u4"),
+        ("n_words", "u2"),
+        ("cut", "u1"),
+        ("node", "u1"),
+        ("missing_right", "u1"),
+    ],
+    align=True,
+)
+
+
+class RankedSplits(NamedTuple):
+    splits: np.ndarray  #: the splits of all trees
+    sets: np.ndarray
+    first_split: np.ndarray  #: (n_trees + 1,)
+    thresholds: np.ndarray  #: the distinct thresholds of each numeric slot, ascending
+    first_threshold: np.ndarray  #: (n_numeric + 1,)
+
+
+def rank_splits(
+    splits_by_tree: list[np.ndarray], sets: np.ndarray, n_words: np.ndarray, layout: BlockLayout
+) -> RankedSplits | None:
+    """The trees with each threshold replaced by its rank in its column, or None if bytes cannot hold them."""
+    sizes = list(map(len, splits_by_tree))
+    if max(sizes) > _MAX_SPLITS or len(layout.codes) > 1:
+        return None
+    found = np.frombuffer(b"".join(one.tobytes() for one in splits_by_tree), dtype=splits_by_tree[0].dtype)
+    splits = np.zeros(len(found), dtype=_SPLIT)
+    splits["slot"], splits["node"] = layout.slot_of[found["column"]], found["node"]
+    splits["n_words"], splits["missing_right"] = n_words[found["column"]], found["missing_right"]
+    splits["first_word"] = np.cumsum(splits["n_words"]) - splits["n_words"]
+    is_numeric = splits["slot"] < layout.n_numeric
+
+    values, ranks = np.unique(found["threshold"][is_numeric], return_inverse=True)
+    pairs, ranks = np.unique(splits["slot"][is_numeric] * len(values) + ranks, return_inverse=True)
+    first_threshold = np.searchsorted(pairs, np.arange(layout.n_numeric + 1) * len(values))
+    if np.diff(first_threshold).max(initial=0) > _MAX_THRESHOLDS:
+        return None
+    splits["cut"] = np.clip(found["threshold"] + 1, 0, 255)  # A statistic's code is its value plus 1.
+    splits["cut"][is_numeric] = ranks - first_threshold[splits["slot"][is_numeric]] + 1
+    return RankedSplits(
+        splits, sets, np.cumsum([0, *sizes]), values[pairs % max(len(values), 1)], first_threshold
+    )
+
+
+@inline
+def _apply_split(
+    split: Record, left: int, sets: np.ndarray, codes: np.ndarray, long_codes: np.ndarray, at: np.ndarray
+) -> None:
+    """Move the rows that are `at` the split's node to its children, `left` and `left + 1`."""
+    node, cut, shift = split.node, split.cut, split.missing_right
+    if split.n_words > 1:  # Too long for a register, so only the node's own rows are looked up, one by one.
+        for first in range(0, BY_SPLIT_ROWS, 32):
+            waiting = bits_of(load(at, first, 32) == node)
+            while waiting:
+                own, waiting = unsigned(first + lowest_bit(waiting)), waiting & (waiting - 1)
+                at[own] = left + is_in_set(sets, split.first_word, np.int64(long_codes[own]))
+    elif split.n_words:
+        word = sets[split.first_word]
+        for row in range(0, BY_SPLIT_ROWS, 32):
+            right = convert(word >> convert(load(codes, row, 32), np.uint32) & 1, np.uint8)
+            store(at, row, where(load(at, row, 32) == node, left + right, load(at, row, 32)))
+    else:
+        for row in range(0, BY_SPLIT_ROWS, 32):  # Subtracting 1 wraps the missing code, 0, to 255.
+            right = convert(load(codes, row, 32) - shift > cut - shift, np.uint8)
+            store(at, row, where(load(at, row, 32) == node, left + right, load(at, row, 32)))
+
+
+@inline
+def _encode(
+    ranked: RankedSplits, lookups: np.ndarray, tables: np.ndarray, block: np.ndarray, start: int, stop: int,
+    pivots: np.ndarray, codes: np.ndarray, long_codes: np.ndarray,
+) -> None:  # fmt: skip
+    """A number's code is 1 plus how many thresholds lie below it, or 0 if it is missing."""
+    for slot in range(len(ranked.first_threshold) - 1):
+        numbers, found = block[slot, start:stop], codes[slot]
+        count_below(
+            ranked.thresholds[ranked.first_threshold[slot] : ranked.first_threshold[slot + 1]],
+            numbers,
+            pivots,
+            found,
+        )
+        for row in range(len(numbers)):
+            found[row] = (found[row] + 1) * (numbers[row] == numbers[row])
+    for lookup in lookups:
+        positions = block[lookup.source, start:stop]
+        found, in_full = codes[lookup.slot], long_codes[lookup.slot]
+        for row in range(len(positions)):
+            found[row] = in_full[row] = look_up(tables[0], lookup, positions[row])
+        in_full[len(positions) :] = 0
+
+
+@kernel
+def predict_by_split(
+    ranked: RankedSplits, trees: np.ndarray, node_values: np.ndarray, lookups: np.ndarray,
+    tables: np.ndarray, block: np.ndarray, pivots: np.ndarray, codes: np.ndarray, long_codes: np.ndarray,
+    sums: np.ndarray, out: np.ndarray,
+) -> None:  # fmt: skip
+    """Write the sum of the trees for a block of floats to `out`. `pivots` to `sums` are scratch space."""
+    at = codes[len(codes) - 1]
+    for start in range(0, len(out), BY_SPLIT_ROWS):
+        n_rows = min(BY_SPLIT_ROWS, len(out) - start)
+        _encode(ranked, lookups, tables, block, start, start + n_rows, pivots, codes, long_codes)
+        sums[:] = 0
+        for number in range(len(trees)):
+            at[:] = 0
+            splits = ranked.splits[ranked.first_split[number] : ranked.first_split[number + 1]]
+            for i in range(len(splits)):
+                slot = unsigned(splits[i].slot)
+                _apply_split(splits[i], 2 * i + 1, ranked.sets, codes[slot], long_codes[slot], at)
+            for output in range(len(node_values)):
+                values, total = node_values[output, trees[number].root :], sums[trees[number].output + output]
+                for row in range(n_rows):
+                    total[row] += values[at[row]]
+        for row in range(n_rows):
+            for output in range(len(sums)):
+                out[unsigned(start + row), output] = sums[output, row]
