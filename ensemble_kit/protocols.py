@@ -209,7 +209,7 @@ class Objective(Protocol):
     """What gradient boosting lowers, if it needs all rows at once or has its own number of scores.
 
     It sees `data.y` and `data.row_arrays`, and may have a loss's `inverse_link`, `link`, `check_target`,
-    `shift`, `min_leaf_rows`, `max_step` and `is_robust`.
+    `shift`, `min_leaf_rows`, `max_step` and `is_robust`. docs/losses.md lists more.
     """
 
     def bind(self, data: Data) -> ObjectiveState: ...

@@ -45,6 +45,8 @@ def check_model_settings(model: Any) -> None:
 
 
 def _check_boosting(model: Any) -> None:
+    if hasattr(model, "predict_distribution"):
+        refuse(f"loss={model.loss!r}", "a distribution's spread is found from all rows in one place")
     if not _takes_newton_steps(model.loss):
         refuse(
             f"loss={model.loss!r}",

@@ -1,22 +1,35 @@
 """Gradient boosting: each member learns the gradient of the loss so far, and the members add up."""
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import attrs
 import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils.metaestimators import available_if
 
 from ensemble_kit import losses
 from ensemble_kit.core import Aggregation, Classifier, Regressor, Run, Turn, estimator_class
 from ensemble_kit.core.sampling import without_replacement
-from ensemble_kit.core.settings import CLASS_WEIGHT, ClassWeight, having, number, one_of, setting, share_of
+from ensemble_kit.core.settings import (
+    CLASS_WEIGHT,
+    Allowed,
+    ClassWeight,
+    having,
+    number,
+    one_of,
+    setting,
+    share_of,
+)
+from ensemble_kit.data.containers import Table
 from ensemble_kit.ensembles.starting_point import StartingPoint
 from ensemble_kit.ensembles.tuning.settings import SelfTuning
-from ensemble_kit.losses.adapter import bind
+from ensemble_kit.losses.adapter import bind, flat
 from ensemble_kit.protocols import Data, Loss, Objective, Task
 
 _LOSS = having("a loss object", "value", "gradient") | having("an objective", "bind")
-_REGRESSION_LOSSES = {
+_REGRESSION_LOSSES: dict[str, Callable[[], Loss | Objective]] = {
     "squared_error": losses.SquaredError,
     "absolute_error": losses.AbsoluteError,
     "huber": losses.Huber,
@@ -24,7 +37,15 @@ _REGRESSION_LOSSES = {
     "poisson": losses.Poisson,
     "gamma": losses.Gamma,
     "tweedie": losses.Tweedie,
+    "normal": losses.Normal,
+    "lognormal": losses.LogNormal,
+    "negative_binomial": losses.NegativeBinomial,
 }
+_LEVEL = number("(0, 1)")
+_LEVELS = Allowed(
+    "a list of them",
+    lambda v: isinstance(v, Sequence | np.ndarray) and np.size(v) > 0 and all(map(_LEVEL.accepts, v)),
+)
 
 
 @estimator_class
@@ -68,7 +89,10 @@ class GradientBoosting(SelfTuning):
         run.finished = self.target_loss is not None and loss <= self.target_loss
 
     def validation_loss(self, run: Run, data: Data) -> Callable[[np.ndarray], float]:
-        return run.objective.loss_on(data)
+        loss_of, calibrated = run.objective.loss_on(data), getattr(self.loss_, "calibrated_loss", None)
+        if calibrated and self.calibrates:
+            return lambda scores: calibrated(data.y, flat(scores), data.weights)
+        return loss_of
 
     @property
     def aggregation(self) -> Aggregation:
@@ -84,13 +108,22 @@ class GradientBoosting(SelfTuning):
         return None
 
 
+def _loss_has(method: str) -> Callable[["GradientBoostingRegressor"], bool]:
+    def check(model: "GradientBoostingRegressor") -> bool:
+        loss = getattr(model, "loss_", model.loss)
+        return hasattr(_REGRESSION_LOSSES.get(loss) if isinstance(loss, str) else loss, method)
+
+    return check
+
+
 @estimator_class
 class GradientBoostingRegressor(Regressor, GradientBoosting):
     """See `GradientBoosting`.
 
     loss : "squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma", "tweedie",
-        or an object.
-    quantile : the quantile that `loss="quantile"` predicts.
+        a distribution ("normal", "lognormal" or "negative_binomial"), or an object.
+    quantile : the quantile that `loss="quantile"` predicts. With a list, `predict_quantiles` gives them all,
+        and `predict` the median.
 
     >>> X, y = [[i] for i in range(40)], [0] * 20 + [10] * 20
     >>> GradientBoostingRegressor(n_estimators=100).fit(X, y).predict([[5], [35]]).round(1)
@@ -100,12 +133,35 @@ class GradientBoostingRegressor(Regressor, GradientBoosting):
     loss: str | Loss | Objective = setting(
         default="squared_error", allowed=one_of(*_REGRESSION_LOSSES) | _LOSS
     )
-    quantile: float = setting(default=0.5, allowed=number("(0, 1)"))
+    quantile: float | Sequence[float] = setting(default=0.5, allowed=_LEVEL | _LEVELS)
 
     def make_loss(self) -> Loss | Objective:
+        if np.ndim(self.quantile) and self.loss != "quantile":
+            raise ValueError(f'A list of quantiles needs loss="quantile", not {self.loss!r}.')
         if not isinstance(self.loss, str):
             return copy.deepcopy(self.loss)
-        return losses.Quantile(self.quantile) if self.loss == "quantile" else _REGRESSION_LOSSES[self.loss]()
+        if self.loss != "quantile":
+            return _REGRESSION_LOSSES[self.loss]()
+        levels = np.unique(self.quantile).tolist()
+        return losses.Quantiles(levels) if len(levels) > 1 else losses.Quantile(levels[0])
+
+    @available_if(_loss_has("quantiles"))
+    def predict_quantiles(self, X: Table, quantiles: ArrayLike) -> np.ndarray:
+        """(n, n_quantiles) quantiles of the target, which never cross; (n,) for one number.
+
+        A distribution gives any. The quantile loss gives those that it fitted, and interpolates between them.
+        """
+        scores, levels = self.raw_scores(X), np.asarray(quantiles)
+        if not _LEVELS.accepts(np.atleast_1d(levels)):
+            raise ValueError(f"quantiles must be one or more numbers between 0 and 1, not {quantiles!r}.")
+        found = self.loss_.quantiles(scores, np.atleast_1d(levels).astype(float))  # type: ignore[union-attr]
+        return found if levels.ndim else found[:, 0]
+
+    @available_if(_loss_has("distribution"))
+    def predict_distribution(self, X: Table) -> Any:
+        """Each row's distribution, as one frozen SciPy distribution with parameters (n,)."""
+        scores = self.raw_scores(X)
+        return self.loss_.distribution(scores)  # type: ignore[union-attr]
 
 
 @estimator_class

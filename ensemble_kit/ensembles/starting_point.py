@@ -26,7 +26,8 @@ class StartingPoint:
     model: AdaptedMember | None = None
     offset: int | None = None  #: the feature that is added to the score
     exposure: int | None = None  #: the feature whose logarithm is added
-    shift: float = 0.0  #: calibrates the finished model; members never learn from scores that include it
+    #: Calibrates the finished model: one number, or (k,). Members never learn from scores that include it.
+    shift: float | np.ndarray = 0.0
 
     @classmethod
     def fit(
@@ -41,7 +42,7 @@ class StartingPoint:
             _feature(data, offset, "offset"),
             _feature(data, exposure, "exposure"),
         )
-        if start.columns and n_scores > 1:
+        if start.columns and n_scores > 1 and not hasattr(loss, "location"):
             raise ValueError(
                 "offset and exposure need one score for each row, so they cannot go with many classes."
             )
@@ -54,15 +55,27 @@ class StartingPoint:
                 raise ValueError(
                     f"The exposure {exposure!r} is 0 in some training rows. They teach nothing: drop them."
                 )
-        if isinstance(init, str):  # "zero"
-            return start
-        if isinstance(init, numbers.Real):
-            return attrs.evolve(start, constant=np.full(n_scores, float(init)))
+        if isinstance(init, np.ndarray):  # All of the constant, as "auto" chooses it.
+            return attrs.evolve(start, constant=init)
+        if hasattr(init, "predict"):
+            start = attrs.evolve(start, model=_initial_model(init, data, seed))
+        constant = np.zeros(n_scores)
+        if init is None or len(constant[start.location]) < n_scores:
+            constant += state.best_constant(start.scores(data) if start.columns or start.model else None)
         if init is not None:
-            return attrs.evolve(start, model=_initial_model(init, data, seed))
-        return attrs.evolve(
-            start, constant=state.best_constant(start.scores(data) if start.columns else None)
-        )
+            constant[start.location] = float(init) if isinstance(init, numbers.Real) else 0.0
+        return attrs.evolve(start, constant=constant)
+
+    @property
+    def location(self) -> slice:
+        """The scores that `init`, an offset and an exposure apply to: not those of a spread."""
+        return getattr(self.loss, "location", slice(None))
+
+    def shifted(self, shift: float | np.ndarray) -> "StartingPoint":
+        """One number shifts the location."""
+        if np.ndim(shift) or not hasattr(self.loss, "location"):
+            return attrs.evolve(self, shift=np.array(shift, dtype=float) if np.ndim(shift) else float(shift))
+        return attrs.evolve(self, shift=shift * self._is_location)
 
     @property
     def columns(self) -> list[int]:
@@ -79,15 +92,22 @@ class StartingPoint:
         scores[:] = self.constant + self.shift
         if self.model is not None:
             predictions = self.model.output(data)[:, -len(self.constant) :]
-            scores += self.loss.link(predictions) if hasattr(self.loss, "link") else predictions
+            link = getattr(self.loss, "link", np.asarray)
+            scores[:, self.location] += link(predictions)
         for offset in self._offsets:
             scores += offset.values(data)
         return scores
 
     @property
+    def _is_location(self) -> np.ndarray:
+        """(k,) 1 or 0."""
+        marks = np.zeros(len(self.constant))
+        marks[self.location] = 1
+        return marks
+
+    @property
     def _offsets(self) -> list[Offset]:
-        weights = np.ones(len(self.constant))
-        return [Offset(feature, feature == self.exposure, weights) for feature in self.columns]
+        return [Offset(feature, feature == self.exposure, self._is_location) for feature in self.columns]
 
     def as_trees(self, schema: Schema) -> TreeSum:
         constant = Term(constant_tree(schema, self.constant + self.shift))
@@ -100,7 +120,9 @@ class StartingPoint:
         if hasattr(self.loss, "link") or self.model.classes is not None:
             name = type(self.model.learner).__name__
             raise NotASumOfTrees(f"its init, {name}, goes through the link of its loss")
-        return TreeSum.add([total, self.model.as_trees(schema)])
+        trees = self.model.as_trees(schema)
+        is_narrow = trees.n_outputs < total.n_outputs
+        return TreeSum.add([total, trees.times(self._is_location[None]) if is_narrow else trees])
 
 
 def _feature(data: Data, key: str | int | None, setting: str) -> int | None:

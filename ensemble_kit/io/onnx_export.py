@@ -12,8 +12,9 @@ except ImportError as error:
 
 from ensemble_kit.io.exporting.graph import Graph, NotExportable
 from ensemble_kit.io.exporting.inputs import Inputs
+from ensemble_kit.io.exporting.locations import add_location_outputs
 from ensemble_kit.io.exporting.trees import add_tree_sum
-from ensemble_kit.losses import Link
+from ensemble_kit.losses.links import Link, LocationLink
 from ensemble_kit.trees.tree_sum import NotASumOfTrees
 
 
@@ -37,6 +38,8 @@ def to_onnx(model: Any) -> onnx.ModelProto:
             top = graph.apply("ArgMax", probabilities, axis=1, keepdims=0)
             graph.output("label", graph.apply("Gather", labels, top), labels.dtype)
             graph.output("probabilities", probabilities, float, [len(labels)])
+        elif isinstance(link := model.combination()[1].link, LocationLink):
+            add_location_outputs(graph, link, scores, n_scores)
         elif n_scores > 1:
             graph.output("prediction", scores, float, [n_scores])
         else:

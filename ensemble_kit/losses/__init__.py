@@ -5,6 +5,9 @@ docs/losses.md describes how to write one: a `Loss` for each row by itself, or a
 
 from ensemble_kit.losses.links import Link
 from ensemble_kit.losses.logistic import Exponential, LogLoss
+from ensemble_kit.losses.negative_binomial import NegativeBinomial
+from ensemble_kit.losses.normal import LogNormal, Normal
+from ensemble_kit.losses.quantiles import Quantiles
 from ensemble_kit.losses.robust import AbsoluteError, Huber, Quantile
 from ensemble_kit.losses.softmax import Softmax
 from ensemble_kit.losses.squared import SquaredError
@@ -12,6 +15,6 @@ from ensemble_kit.losses.state import NewtonState
 from ensemble_kit.losses.tweedie import Gamma, Poisson, Tweedie
 
 __all__ = [
-    "AbsoluteError", "Exponential", "Gamma", "Huber", "Link", "LogLoss", "NewtonState", "Poisson",
-    "Quantile", "Softmax", "SquaredError", "Tweedie",
+    "AbsoluteError", "Exponential", "Gamma", "Huber", "Link", "LogLoss", "LogNormal", "NegativeBinomial",
+    "NewtonState", "Normal", "Poisson", "Quantile", "Quantiles", "Softmax", "SquaredError", "Tweedie",
 ]  # fmt: skip

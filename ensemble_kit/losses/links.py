@@ -42,8 +42,28 @@ class Link:
         return np.log(np.maximum(predictions, _LEAST_PROBABILITY)) / self.scale
 
 
+@attrs.frozen
+class LocationLink:
+    """From a location a and a spread b to one prediction: a itself, exp(a), or exp(a + exp(2 b) / 2)."""
+
+    function: Literal["identity", "exp", "lognormal"] = attrs.field(
+        validator=attrs.validators.in_(("identity", "exp", "lognormal"))
+    )
+    #: If the other scores are quantiles' distances from the first: the level of each score.
+    levels: tuple[float, ...] = ()
+
+    def __call__(self, scores: np.ndarray) -> np.ndarray:
+        location = scores[:, 0].copy()
+        if self.function == "lognormal":
+            location += bounded_exp(2 * scores[:, 1]) / 2
+        return location if self.function == "identity" else np.exp(location)
+
+
 def has_log_link(loss: object) -> bool:
+    """Whether adding to the loss's `location` multiplies the prediction."""
     inverse_link = getattr(loss, "inverse_link", None)
+    if inverse_link is not None and hasattr(loss, "location"):
+        return isinstance(inverse_link, LocationLink) and inverse_link.function != "identity"
     if inverse_link is None or isinstance(inverse_link, Link):
         return inverse_link == Link("exp")
     return np.allclose(inverse_link(np.log([2.0, 3.0])), [2, 3])

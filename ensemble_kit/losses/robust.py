@@ -18,15 +18,13 @@ _FRACTION: Any = [attrs.validators.gt(0), attrs.validators.lt(1)]
 class RobustLoss(JointLoss):
     """A subclass supplies `leaf_values`, which refits all leaves of a tree at once."""
 
-    def leaf_values(
-        self, errors: np.ndarray, weights: np.ndarray, edges: np.ndarray, output: int
-    ) -> np.ndarray:
+    def leaf_values(self, errors: np.ndarray, weights: np.ndarray, edges: np.ndarray) -> np.ndarray:
         """The best constant for each run of `y - scores` between `edges`."""
         raise NotImplementedError
 
     def leaf_value(self, y: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> float:
         errors, weights = np.array([y - scores, weights], dtype=float)
-        return float(self.leaf_values(errors, weights, np.array([0, len(errors)]), 0)[0])
+        return float(self.leaf_values(errors, weights, np.array([0, len(errors)]))[0])
 
     def bind(self, data: Data) -> LossState:
         is_own = self._inherits(RobustLoss, "value", "gradient", "hessian", "leaf_value")
@@ -34,12 +32,12 @@ class RobustLoss(JointLoss):
 
 
 class RobustState(JointState):
-    def leaf_values(self, rows: np.ndarray, edges: np.ndarray, output: int = 0) -> np.ndarray:
-        errors = (self.data.y - self.scores[:, output]).take(rows)
-        return self.loss.leaf_values(errors, self.data.weights.take(rows), edges, output)
+    def leaf_values(self, rows: np.ndarray, edges: np.ndarray) -> np.ndarray:
+        errors = (self.data.y - self.scores[:, 0]).take(rows)
+        return self.loss.leaf_values(errors, self.data.weights.take(rows), edges)
 
     def leaf_rule(self, counts: np.ndarray | None, max_step: float) -> Callable[..., float]:
-        return lambda rows, output=0: float(self.leaf_values(rows, np.array([0, len(rows)]), output)[0])
+        return lambda rows: float(self.leaf_values(rows, np.array([0, len(rows)]))[0])
 
     def task(self, *arguments: Any, **keywords: Any) -> Task:
         return attrs.evolve(super().task(*arguments, **keywords), leaf_values=self.leaf_values)
@@ -59,9 +57,7 @@ class Quantile(RobustLoss):
     def constant(self, y: np.ndarray, weights: np.ndarray) -> float:
         return weighted_quantile(y, weights, self.quantile)
 
-    def leaf_values(
-        self, errors: np.ndarray, weights: np.ndarray, edges: np.ndarray, output: int
-    ) -> np.ndarray:
+    def leaf_values(self, errors: np.ndarray, weights: np.ndarray, edges: np.ndarray) -> np.ndarray:
         return leaf_centres(errors, weights, edges, self.quantile)
 
     @property
@@ -73,6 +69,13 @@ class Quantile(RobustLoss):
     def shift(self) -> Callable[[np.ndarray, np.ndarray, np.ndarray], float] | None:
         """Boosting pulls a quantile toward the median of the training rows. The median needs no shift."""
         return None if self.quantile == 0.5 else lambda y, scores, w: self.constant(y - scores, w)
+
+    def quantiles(self, scores: np.ndarray, levels: np.ndarray) -> np.ndarray:
+        if np.abs(levels - self.quantile).max() > 1e-9:
+            raise ValueError(
+                f"This model knows only the quantile {self.quantile}. Fit quantile={levels.tolist()}."
+            )
+        return scores.repeat(len(levels), axis=1)
 
 
 @attrs.frozen
@@ -113,8 +116,6 @@ class Huber(RobustLoss):
     def constant(self, y: np.ndarray, weights: np.ndarray) -> float:
         return weighted_quantile(y, weights, 0.5)
 
-    def leaf_values(
-        self, errors: np.ndarray, weights: np.ndarray, edges: np.ndarray, output: int
-    ) -> np.ndarray:
+    def leaf_values(self, errors: np.ndarray, weights: np.ndarray, edges: np.ndarray) -> np.ndarray:
         """One step from the median toward the minimum."""
         return leaf_centres(errors, weights, edges, 0.5, reach=self.delta or 1.0)

@@ -35,6 +35,8 @@ class Derived(Booster):
         (Booster(init=ek.LinearRegressor()), "init=LinearRegressor"),
         (Booster(cv=KFold()), "cv"),
         (Booster(scoring="r2"), "scoring"),
+        (Booster(loss="negative_binomial"), "loss='negative_binomial'"),
+        (Booster(loss="quantile", quantile=[0.1, 0.9]), "loss='quantile'"),
         (Booster(callback=print), "callback"),
         (ek.RandomForestRegressor(oob_score=True), "oob_score"),
     ],

@@ -33,7 +33,8 @@ def nudges(scores, size):
 
 
 def test_the_suite_covers_every_loss():
-    assert {type(loss).__name__ for loss in SMOOTH + KINKED} == set(losses.__all__) - {"Link", "NewtonState"}
+    exported = {name for name in losses.__all__ if hasattr(getattr(losses, name), "gradient")}
+    assert {type(loss).__name__ for loss in SMOOTH + KINKED} == exported
     assert all(isinstance(loss, Loss) for loss in SMOOTH + KINKED)
 
 

@@ -7,19 +7,21 @@ import numpy as np
 
 from ensemble_kit.core import Ballot, Run
 from ensemble_kit.ensembles.tuning.outliers import find_outliers
+from ensemble_kit.losses.adapter import flat
 from ensemble_kit.losses.links import has_log_link
 
 if TYPE_CHECKING:
     from ensemble_kit.ensembles.tuning.settings import SelfTuning
 
 
-def final_shift(model: "SelfTuning", run: Run) -> float:
+def final_shift(model: "SelfTuning", run: Run) -> float | np.ndarray:
     """From the validation rows, from the training rows, or else as the pilots found it."""
-    if run.validation is not None and (shift := getattr(model.loss_, "shift", None)):
+    shift = getattr(model.loss_, "shift", None)
+    if shift and run.validation is not None:
         data = run.validation.data
-        return shift(data.y, model.aggregate(Ballot(run.committee(), data))[:, 0], data.weights)
+        return shift(data.y, flat(model.aggregate(Ballot(run.committee(), data))), data.weights)
     data = run.data
-    if data.classes is not None or not has_log_link(model.loss_):
+    if shift or data.classes is not None or not has_log_link(model.loss_):
         return model.settings_["score_shift"]
     if "init" in model.settings_:  # The start left outliers out, and so must the total.
         data = data.take(np.flatnonzero(~find_outliers(model, data)))

@@ -22,7 +22,7 @@ def find_outliers(model: "SelfTuning", data: Data) -> np.ndarray:
     is_robust = data.classes is not None or getattr(model.loss_, "is_robust", False)
     if is_robust or not data.workers.sum(np.ptp(data.y)):
         return is_outlier
-    gradients = _best_start(model, data)[1]
+    gradients = _best_start(model, data)[1][:, 0]
     for _ in range(_MOST_PASSES):
         n_rows, mean, deviation = _moments(data, gradients[~is_outlier])
         fence = deviation * max(_LEAST_DEVIATIONS, np.sqrt(_LEAST_SHARE * n_rows))
@@ -34,21 +34,21 @@ def find_outliers(model: "SelfTuning", data: Data) -> np.ndarray:
     return is_outlier
 
 
-def ordinary_start(model: "SelfTuning", data: Data, is_outlier: np.ndarray) -> float | None:
+def ordinary_start(model: "SelfTuning", data: Data, is_outlier: np.ndarray) -> float | np.ndarray | None:
     """The best constant for the ordinary rows, if that for all rows lies well outside them."""
-    _, mean, deviation = _moments(data, _best_start(model, data)[1][~is_outlier])
-    if abs(mean) <= deviation / 2:
+    moments = [_moments(data, column) for column in _best_start(model, data)[1][~is_outlier].T]
+    if all(abs(mean) <= deviation / 2 for _, mean, deviation in moments):
         return None
     constant = _best_start(model, data.take(np.flatnonzero(~is_outlier)))[0]
-    return float(constant[0]) if len(constant) == 1 else None
+    return float(constant[0]) if len(constant) == 1 else constant
 
 
 def _best_start(model: "SelfTuning", data: Data) -> tuple[np.ndarray, np.ndarray]:
-    """The best constant, and each row's gradient there by the first score."""
+    """The best constant, and each row's gradients (n, k) there."""
     state = bind(model.loss_, data)
     start = StartingPoint.fit(model.loss_, state, data, None, model.offset, model.exposure, seed=0)
     state.reset(start.scores(data))
-    return start.constant, state.task().weighted_targets[:, 0] / data.weights
+    return start.constant, state.task().weighted_targets / data.weights[:, None]
 
 
 def _moments(data: Data, values: np.ndarray) -> tuple[float, float, float]:

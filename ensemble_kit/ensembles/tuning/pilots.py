@@ -12,6 +12,7 @@ from ensemble_kit.core import Ballot, Run
 from ensemble_kit.core.settings import is_auto
 from ensemble_kit.ensembles.tuning import rules
 from ensemble_kit.ensembles.tuning.outliers import find_outliers, ordinary_start
+from ensemble_kit.losses.adapter import flat
 from ensemble_kit.protocols import Data
 
 if TYPE_CHECKING:
@@ -96,14 +97,18 @@ class Pilots:
         before, after = data.workers.sum(np.array(errors))
         return self.rate * pilot.n_estimators_ if after < before / 2 else 0.0
 
-    def shift(self, path: float) -> float:
+    def shift(self, path: float) -> float | np.ndarray:
         """The loss's shift for held-out rows, after pilots that go as far as the final fit will."""
         found: list[tuple[np.ndarray, ...]] = []
+        rate = max(self.model.settings_["learning_rate"], rules.CALIBRATION_RATE)
         for training, validation in self._splits(rules.CALIBRATION_SPLITS):
+            # Fewer rows are overfitted sooner, so a pilot is like the final fit a little earlier.
+            share = training.workers.count(training) / training.workers.count(self.run.data)
+            n_rounds = math.ceil(path * math.sqrt(share) / rate)
             pilot = self._fit(
-                training, None, n_estimators=math.ceil(path / self.rate), n_iter_no_change=None, scoring=None
+                training, None, n_estimators=n_rounds, learning_rate=rate, n_iter_no_change=None, scoring=None
             )
-            found.append((validation.y, scores_of(pilot, validation)[:, 0], validation.weights))
+            found.append((validation.y, flat(scores_of(pilot, validation)), validation.weights))
             if sum(len(y) for y, _, _ in found) >= rules.CALIBRATION_ROWS:
                 break
         loss: Any = self.model.loss_
@@ -125,6 +130,7 @@ class Pilots:
     def _fit(self, training: Data, validation: Data | None, **changes: object) -> "SelfTuning":
         pilot, (n_rounds, patience) = copy.copy(self.model), _limits(self.model, self.rate)
         vars(pilot).update(self.model.settings_, n_estimators=n_rounds, n_iter_no_change=patience)
-        vars(pilot).update(changes, learning_rate=self.rate, score_shift=0.0, callback=None, target_loss=None)
+        vars(pilot).update(learning_rate=self.rate, score_shift=0.0, callback=None, target_loss=None)
+        vars(pilot).update(changes, _is_calibrating_pilot=self.model.calibrates)
         pilot.learn(training, validation=validation)
         return pilot

@@ -22,6 +22,8 @@ LOWEST_RATE = 0.02
 
 #: A shift is found on this many held-out rows, or on as many as this many splits give.
 CALIBRATION_ROWS, CALIBRATION_SPLITS = 2000, 7
+#: At the rate of other pilots, the errors on held-out rows would be larger than the final fit's.
+CALIBRATION_RATE = 0.075
 
 LEAST_ROWS_TO_SPLIT = 20
 UNVALIDATED_PATH = 10.0  #: for a table with fewer rows than that

@@ -108,7 +108,13 @@ class SelfTuning(TreeSettings, Boosting):
     def choose_learner(self, data: Data) -> Learner:
         return DecisionTreeRegressor(**{k: self.settings_.get(k, v) for k, v in self.tree_settings().items()})
 
+    @property
+    def calibrates(self) -> bool:
+        """Whether the final model's scores will be shifted, as held-out rows show."""
+        is_automatic = is_auto(self.n_estimators) and is_auto(self.score_shift)
+        return is_automatic or getattr(self, "_is_calibrating_pilot", False)
+
     def finish(self, run: Run) -> None:
         if is_auto(self.n_estimators) and is_auto(self.score_shift):
             self.settings_["score_shift"] = final_shift(self, run)
-        self.init_ = attrs.evolve(self.init_, shift=float(self.settings_["score_shift"]))
+        self.init_ = self.init_.shifted(self.settings_["score_shift"])

@@ -39,11 +39,11 @@ class Graph:
         self._graph.node.append(helper.make_node("Identity", [value], [name]))
         self._graph.output.append(helper.make_tensor_value_info(name, element, [None, *shape]))
 
-    def apply(self, operator: str, *inputs: Any, **attributes: Any) -> str:
-        """Add an operator, and return its result's name. Inputs that are not names become constants."""
+    def apply(self, operator: str, *inputs: Any, n_results: int = 1, **attributes: Any) -> str:
+        """Add an operator, and name its first result. Inputs that are not names become constants."""
         names = [value if isinstance(value, str) else self._constant(value) for value in inputs]
-        result = self._free(f"{operator}_{next(self._numbers)}")
-        node = self._graph.node.add(op_type=operator, input=names, output=[result])
+        results = [self._free(f"{operator}_{next(self._numbers)}") for _ in range(n_results)]
+        node = self._graph.node.add(op_type=operator, input=names, output=results)
         if operator in ("LabelEncoder", "TreeEnsembleRegressor"):
             node.domain = _ML
         for name, value in attributes.items():
@@ -53,7 +53,7 @@ class Graph:
                 node.attribute.add(name=name, type=onnx.AttributeProto.INTS, ints=value.tolist())
             else:
                 node.attribute.append(helper.make_attribute(name, value))
-        return result
+        return results[0]
 
     def finish(self, name: str) -> onnx.ModelProto:
         self._graph.name = name

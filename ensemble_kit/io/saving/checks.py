@@ -194,7 +194,10 @@ def _is_loss(loss: object) -> bool:
 
 def check_start(start: StartingPoint) -> None:
     check_array(start.constant, float, (None,), "the starting scores", finite=True)
-    require(member_checks.is_finite(start.shift), "the shift of the scores is no number")
+    if isinstance(start.shift, np.ndarray):
+        check_array(start.shift, float, start.constant.shape, "the shifts of the scores", finite=True)
+    else:
+        require(member_checks.is_finite(start.shift), "the shift of the scores is no number")
     require(_is_loss(start.loss), "the loss is not one")
 
 

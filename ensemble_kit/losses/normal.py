@@ -1,0 +1,103 @@
+"""The normal and log-normal distributions."""
+
+import math
+from typing import Any
+
+import attrs
+import numpy as np
+
+from ensemble_kit.losses.distribution import Distribution, LikelihoodTerms
+from ensemble_kit.losses.links import Link, LocationLink, bounded_exp
+from ensemble_kit.losses.selection import weighted_quantile
+
+_LEAST_LOG_DEVIATION = -230.0
+_FARTHEST = 5.0  # A row more deviations out than this pulls on the scores no harder.
+_MOST_WEIGHT = 20.0  # Else rows whose target is certain would be all that the mean learns from.
+_CALIBRATED_SHARE = 0.8  # With heavy tails, narrower intervals then cover a little more, and wider ones less.
+
+
+@attrs.frozen
+class Normal(Distribution):
+    """The scores are the mean and the logarithm of the standard deviation."""
+
+    inverse_link = LocationLink("identity")
+
+    def transform(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray | float]:
+        """The values that are normal, and what the change of variable adds to the loss."""
+        return y, 0.0
+
+    def terms(self, y: np.ndarray, scores: np.ndarray) -> LikelihoodTerms:
+        distances, deviations, rest = self._standardised(y, scores)
+        gradient = np.array([-distances / deviations, 1 - distances**2])
+        return distances**2 / 2 + rest, gradient.T, np.array([deviations**-2, np.full(len(y), 2.0)]).T
+
+    def derivatives(self, y: np.ndarray, scores: np.ndarray) -> LikelihoodTerms:
+        """The mean's natural gradient is weighted by 1 / deviation, not by the information, which would
+        neglect noisy rows (Seitzer et al., 2022). The spread takes half steps, so as to lag the mean."""
+        distances, deviations, rest = self._standardised(y, scores)
+        weights = np.minimum(deviations.mean() / deviations, _MOST_WEIGHT)  # Free of the target's units.
+        near = distances.clip(-_FARTHEST, _FARTHEST)
+        gradient = np.array([-near * deviations * weights, 1 - near * near])
+        return distances**2 / 2 + rest, gradient.T, np.array([weights, np.full(len(y), 4.0)]).T
+
+    def _standardised(self, y: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Each row's distance from the mean in deviations, the deviation, and the loss at distance 0."""
+        (values, added), log_deviations = self.transform(y), np.maximum(scores[:, 1], _LEAST_LOG_DEVIATION)
+        deviations = bounded_exp(log_deviations)
+        return (
+            (values - scores[:, 0]) / deviations,
+            deviations,
+            log_deviations + (added + math.log(math.tau) / 2),
+        )
+
+    def constant(self, y: np.ndarray, weights: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+        errors = self.transform(y)[0] - offsets
+        mean = errors[0] + np.average(errors - errors[0], weights=weights)  # Exact for a constant target.
+        deviation = math.sqrt(np.average(np.square(errors - mean), weights=weights))
+        return np.array([mean, math.log(max(deviation, 1e-15 * abs(mean), math.exp(_LEAST_LOG_DEVIATION)))])
+
+    def shift(self, y: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Scales the deviations so that the central 80% interval covers that share of the rows."""
+        from scipy.special import ndtri
+
+        distances = np.abs(self._standardised(y, scores)[0])
+        factor = weighted_quantile(distances, weights, _CALIBRATED_SHARE) / ndtri(0.5 + _CALIBRATED_SHARE / 2)
+        return np.array([0.0, math.log(factor or 1.0)])
+
+    def calibrated_loss(self, y: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> float:
+        """The loss after `shift`: without it, a fit would stop once the spread had shrunk to the training
+        errors. It has the bounds of `derivatives`, so that neither far nor certain rows decide."""
+        scores = scores + self.shift(y, scores, weights)
+        scores[:, 1] = np.maximum(scores[:, 1], math.log(bounded_exp(scores[:, 1]).mean() / _MOST_WEIGHT))
+        distances, _, rest = self._standardised(y, scores)
+        beyond = np.maximum(np.abs(distances) / _FARTHEST, 1)
+        values = np.square(distances / beyond) / 2 + _FARTHEST**2 * np.log(beyond) + rest
+        return float(np.average(values, weights=weights))
+
+    def distribution(self, scores: np.ndarray) -> Any:
+        from scipy.stats import norm
+
+        return norm(scores[:, 0], bounded_exp(scores[:, 1]))
+
+
+@attrs.frozen
+class LogNormal(Normal):
+    """For positive amounts. The scores are those of `Normal` for the logarithm of the target."""
+
+    inverse_link = LocationLink("lognormal")
+    link = Link("exp").to_scores
+
+    def transform(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        logarithms = np.log(y)
+        return logarithms, logarithms
+
+    def distribution(self, scores: np.ndarray) -> Any:
+        from scipy.stats import lognorm
+
+        return lognorm(bounded_exp(scores[:, 1]), scale=bounded_exp(scores[:, 0]))
+
+    def check_target(self, y: np.ndarray) -> None:
+        if y.min() <= 0:
+            raise ValueError(
+                f"For the log-normal distribution, y must be positive; row {y.argmin()} is {y.min()}."
+            )
