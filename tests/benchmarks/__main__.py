@@ -7,7 +7,7 @@ import sys
 import warnings
 from pathlib import Path
 
-from tests.benchmarks import features, matrix, system
+from tests.benchmarks import features, matrix, system, workloads
 from tests.benchmarks.measuring import run_contest
 from tests.benchmarks.reporting import describe, draw_chart, print_report
 
@@ -18,10 +18,12 @@ def main():
     parser.add_argument(
         "--only", default="", metavar="PATTERN", help="run where it matches 'group: workload'"
     )
+    parser.add_argument("--fresh", action="store_true", help="the real tables that were never tuned on")
     parser.add_argument("--repeats", type=int, default=3, help="timed runs of each contestant")
     parser.add_argument("--json", type=Path, metavar="FILE", help="write every measurement")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="draw the ratios")
     options = parser.parse_args()
+    options.only = f": ({'|'.join(workloads.FRESH)})$" if options.fresh else options.only
     warnings.simplefilter("ignore")
 
     contests = [*matrix.contests(options.quick), *(() if options.quick else features.contests())]

@@ -228,9 +228,9 @@ def _command(predicts):
 
 def contests():
     for group, target, cases in [
-        ("boosting fit, other losses", 2.5, _losses()),
-        ("boosting fit, features", 2.5, _boosting()),
-        ("plugged-in learner", 1, _plugged_in()),
+        ("boosting fit, other losses", 3, _losses()),
+        ("boosting fit, features", 3, _boosting()),
+        ("plugged-in learner", 1.3, _plugged_in()),
     ]:
         yield from (Contest(group, name, target, entries) for name, entries in cases)
     yield Contest("SHAP", "by depth", 1.5, lambda: _shap(True))

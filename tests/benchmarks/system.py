@@ -3,6 +3,7 @@
 import compileall
 import contextlib
 import os
+import signal
 import statistics
 import subprocess
 import sys
@@ -109,6 +110,39 @@ def first_run():
     return "; ".join(lines)
 
 
+_INTERRUPTED = """
+import numpy as np, ensemble_kit as ek
+X = np.random.default_rng(0).normal(size=({rows}, 20))
+y, model = np.arange(len(X)) % {classes}, ek.{model}
+model.fit(X[:3000], y[:3000])
+try:
+    print(flush=True)
+    while True:
+        model.fit(X, y)
+except KeyboardInterrupt:
+    print(flush=True)
+"""
+
+
+def ctrl_c():
+    """The longest wait after a signal from outside, at three moments of a long fit."""
+    lines = []
+    for model, rows, classes in [
+        ("DecisionTreeClassifier()", 20_000, 1000),
+        ("RandomForestClassifier(n_estimators=4)", 1_000_000, 2),
+        ("GradientBoostingClassifier(n_estimators=100)", 1_000_000, 2),
+    ]:
+        waits, code = [], _INTERRUPTED.format(model=model, rows=rows, classes=classes)
+        for delay in (0.3, 1, 2):
+            with subprocess.Popen([sys.executable, "-c", code], stdout=subprocess.PIPE) as fit:
+                fit.stdout.readline()
+                time.sleep(delay)
+                fit.send_signal(signal.SIGINT)
+                waits.append(_seconds(fit.stdout.readline, repeats=1))
+        lines.append(f"{model} {max(waits):.2f} s")
+    return "; ".join(lines)
+
+
 @contextlib.contextmanager
 def _timing(owner, name, spans):
     original = getattr(owner, name)
@@ -132,8 +166,9 @@ def serial_share():
 
     The tree kernel counts as shared; its leader's own steps are microseconds for each split.
     """
-    from ensemble_kit.core import descent, loops
+    from ensemble_kit.core import loops
     from ensemble_kit.data import binning
+    from ensemble_kit.losses import NewtonState
     from ensemble_kit.trees.histogram import grower, layout
     from ensemble_kit.trees.node import packing
 
@@ -141,7 +176,7 @@ def serial_share():
         (binning, "each"),
         (layout, "each"),
         (packing, "each"),
-        (descent.Descent, "step"),
+        (NewtonState, "step"),
         (grower.HistogramGrower, "_grow"),
         (loops, "_fit_independently"),
     ]
@@ -201,6 +236,7 @@ CHECKS = {
     "slow-down with one core busy": one_core_busy,
     "new process": new_process,
     "first run, compiling": first_run,
+    "Ctrl-C": ctrl_c,
     "share on one thread": serial_share,
     "histogram floor": histogram_floor,
 }
