@@ -126,8 +126,8 @@ def _conditions(
         positions = np.arange(len(column.categories))
         if in_set is not None:
             goes_right, missing_right = in_set[positions], in_set[-1]
-        elif split["column"] in tree.encoding.grades:
-            *by_category, missing_right = tree.encoding.grades[int(split["column"])] > threshold
+        elif split["column"] in tree.encoding.statistics:
+            *by_category, missing_right = tree.encoding.statistics[int(split["column"])] > threshold
             goes_right = np.array(by_category, dtype=bool)
         else:
             goes_right = positions > threshold

@@ -7,7 +7,7 @@ import attrs
 import numpy as np
 from numpy import uint64 as unsigned
 
-from ensemble_kit.data.encoding import N_GRADES, Encoder
+from ensemble_kit.data.encoding import N_STATISTIC_LEVELS, Encoder
 from ensemble_kit.jit.compiling import inline, inner, kernel
 from ensemble_kit.jit.instructions import bit_count, bit_length, opaque
 from ensemble_kit.jit.memory import record_dtype
@@ -41,7 +41,7 @@ COLUMN = record_dtype(BinnedColumn)
 
 @attrs.frozen(eq=False)
 class Binned:
-    """The codes of all columns but the statistics, whose codes are their grades plus 1."""
+    """The codes of all columns but the statistics, whose codes are their values plus 1."""
 
     columns: np.ndarray  #: COLUMN records
     lowest: np.ndarray  #: the lowest value in each bin, column after column
@@ -55,7 +55,7 @@ class Binned:
 def _describe_high_cardinality(encoder: Encoder, columns: np.ndarray) -> np.ndarray:
     """Fill in those columns' records, except `rank` and `first_bin`, and return their fold codes."""
     fold_codes = encoder.fold_codes()
-    for start, (position, codes) in enumerate(encoder.pools.items()):
+    for start, (position, codes) in enumerate(encoder.frequent_codes.items()):
         column = columns[position]
         column["storage"], column["start"], column["n_bins"] = (
             HIGH_CARDINALITY,
@@ -68,11 +68,11 @@ def _describe_high_cardinality(encoder: Encoder, columns: np.ndarray) -> np.ndar
 
 def bin_columns(
     encoder: Encoder,
-    grades: np.ndarray,
+    statistics: np.ndarray,
     max_bins: int,
     convert: Callable[[int, np.ndarray], np.ndarray] | None = None,
 ) -> Binned:
-    """Bin every column. `grades` are the training rows' statistics, which show whether each varies.
+    """Bin every column. `statistics` are the training rows', and show whether each varies.
 
     `convert(column, values)`, if given, replaces a numeric column's values first. It must keep 0 as it is.
     """
@@ -99,7 +99,7 @@ def bin_columns(
     entry_rows, entry_codes = (np.empty(n_entries.sum(), dtype=kind) for kind in (np.uint32, dtype))
     # Space for the most bins that each column could have. Pages that stay untouched cost no memory.
     room = np.where(storage == SPARSE, n_entries + 1, most_values).clip(max=max_bins)
-    room[encoder.is_set | encoder.is_statistic] = N_GRADES
+    room[encoder.is_set | encoder.is_statistic] = N_STATISTIC_LEVELS
     columns["first_bin"] = np.cumsum(room) - room
     highest = np.empty(room.sum())
     lowest = highest if most_values <= max_bins else np.empty(room.sum())
@@ -110,8 +110,8 @@ def bin_columns(
         feature, is_set, _, first, storage, start, stop, *_ = column.item()
         own_sizes = sizes[first + position :]
         if storage == STATISTIC:  # It matters only whether it varies.
-            low = high = np.arange(N_GRADES, dtype=float)
-            own_sizes[[grades[start].min(), grades[start].max()] if n_rows else []] = 1
+            low = high = np.arange(N_STATISTIC_LEVELS, dtype=float)
+            own_sizes[[statistics[start].min(), statistics[start].max()] if n_rows else []] = 1
         elif prebinned is not None:
             low, high = prebinned.bins[feature]
             own_sizes[: len(high) + 1] = np.bincount(codes[start], minlength=len(high) + 1)

@@ -24,8 +24,8 @@ from ensemble_kit.jit.vectors import join, load, store
 MAX_SET_LEVELS = 31  # With missing values, a set then fits in 32 bits.
 MAX_FREQUENT_CATEGORIES = 2**15 - 1  # A fold code then fits in 16 bits.
 _MIN_FREQUENT_ROWS = 4  # A category with fewer is rare.
-N_GRADES = 128  # A statistic is a whole number below this.
-_N_RANKS = N_GRADES // 2
+N_STATISTIC_LEVELS = 128  # A statistic is a whole number below this.
+_N_RANKS = N_STATISTIC_LEVELS // 2
 _N_FOLDS = 5
 _PRIOR_ROWS = 10.0  # The weight, in rows, of the overall mean in each category's smoothed mean.
 _MAX_MEANS = 8  # More targets or classes than this are reduced to their principal components.
@@ -40,36 +40,38 @@ class Encoding:
 
     features: np.ndarray  #: (n_columns,) the feature that each column is made from, ascending
     is_set: np.ndarray  #: (n_columns,) whether the column is split by sets of its codes
-    grades: dict[int, np.ndarray]  #: for each statistic's column: a grade for each category, then for missing
+    #: For each statistic's column: its quantized value for each category, then for missing.
+    statistics: dict[int, np.ndarray]
     #: for each high-cardinality column: a code for each category, then for missing
-    pools: dict[int, np.ndarray]
+    #: For each high-cardinality column: a code for each category, then for missing.
+    frequent_codes: dict[int, np.ndarray]
 
     @functools.cached_property
     def digest(self) -> bytes:
         """Equal for encodings that give equal columns."""
-        parts = (self.features, self.is_set, *self.grades.values(), *self.pools.values())
+        parts = (self.features, self.is_set, *self.statistics.values(), *self.frequent_codes.values())
         return hashlib.sha256(b"".join(part.tobytes() for part in parts)).digest()
 
     @property
     def layout(self) -> tuple[object, ...]:
         """Equal for encodings that differ only in their statistics, whose trees can be packed together."""
-        sizes = [(column, len(table)) for column, table in (self.grades | self.pools).items()]
+        sizes = [(column, len(table)) for column, table in (self.statistics | self.frequent_codes).items()]
         return self.features.tobytes(), self.is_set.tobytes(), *sizes
 
     @functools.cached_property
     def n_words(self) -> np.ndarray:
         """(n_columns,) how many 32-bit words hold a set of each column's codes; 0 if it has no sets."""
         n_words = self.is_set.astype(np.int64)
-        for column, codes in self.pools.items():
+        for column, codes in self.frequent_codes.items():
             n_words[column] += int(codes.max()) // 32
         return n_words
 
     def codes(self, column: int) -> np.ndarray:
         """A set's or a statistic's code for each category position. The last is for missing values, and for
-        any position from there on. A statistic's code is its grade plus 1."""
-        if column in self.grades:
-            return self.grades[column].astype(np.uint16) + 1
-        return self.pools.get(column, _SET_CODES)
+        any position from there on. A statistic's code is its value plus 1."""
+        if column in self.statistics:
+            return self.statistics[column].astype(np.uint16) + 1
+        return self.frequent_codes.get(column, _SET_CODES)
 
 
 class Encoder:
@@ -100,8 +102,8 @@ class Encoder:
         # Duplicate rows together count as one row, and go in the same fold.
         self._duplicate_of = copies = data.copies if self._categories else None
         self._duplicate_weights = None if copies is None else 1 / np.bincount(copies)[copies]
-        self.pools = {
-            column: self._frequent_codes(self.features[column])
+        self.frequent_codes = {
+            column: self._number_frequent(self.features[column])
             for column in np.flatnonzero(self.is_high_cardinality).tolist()
         }
 
@@ -109,7 +111,7 @@ class Encoder:
         """The number of categories, plus one for the missing values."""
         return len(self.data.schema.columns[feature].categories or ()) + 1
 
-    def _frequent_codes(self, feature: int) -> np.ndarray:
+    def _number_frequent(self, feature: int) -> np.ndarray:
         """Each category's code in a high-cardinality column: from 1 if it is frequent, and else 0."""
         sizes = self.data.workers.sum(
             np.bincount(self._categories[feature], self._duplicate_weights, self._n_categories(feature))
@@ -129,15 +131,15 @@ class Encoder:
 
         The fold is 0 or 1 at random, and always 0 for code 0.
         """
-        fold_codes = np.empty((len(self.pools), len(self.data)), dtype=np.uint16)
-        for line, (column, codes) in zip(fold_codes, self.pools.items(), strict=True):
+        fold_codes = np.empty((len(self.frequent_codes), len(self.data)), dtype=np.uint16)
+        for line, (column, codes) in zip(fold_codes, self.frequent_codes.items(), strict=True):
             look_up(2 * codes, self._categories[self.features[column]], line)
             line += self._random_bytes(0) & (line > 0)
         return fold_codes
 
     def fit(self, counts: np.ndarray | None = None, seed: int = 0) -> tuple[Encoding, np.ndarray]:
-        """The encoding, and the training rows' grades (n_statistics, n), learned from the drawn rows."""
-        grades: list[np.ndarray] = []
+        """The encoding, and the training rows' statistics (n_statistics, n), learned from the drawn rows."""
+        statistics: list[np.ndarray] = []
         training = np.empty((self.is_statistic.sum(), len(self.data)), dtype=np.uint8)
         if self._categories:
             weights = self.data.weights if counts is None else self.data.weights * counts
@@ -153,10 +155,10 @@ class Encoder:
                 _sum_by_fold(categories, folds, weights, targets, positions, sums)
                 sums = np.ascontiguousarray(self.data.workers.sum(sums).transpose(2, 0, 1))
                 for table in self._tables(sums):
-                    look_up(table.ravel(), positions, training[len(grades)])
-                    grades.append(table[_N_FOLDS].copy())
-        by_column = dict(zip(np.flatnonzero(self.is_statistic).tolist(), grades, strict=True))
-        return Encoding(self.features, self.is_set, by_column, self.pools), training
+                    look_up(table.ravel(), positions, training[len(statistics)])
+                    statistics.append(table[_N_FOLDS].copy())
+        by_column = dict(zip(np.flatnonzero(self.is_statistic).tolist(), statistics, strict=True))
+        return Encoding(self.features, self.is_set, by_column, self.frequent_codes), training
 
     def _mean(self, rows: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """(k, 1) over all workers."""
@@ -193,18 +195,18 @@ class Encoder:
         return low, high
 
     def _tables(self, sums: np.ndarray) -> list[np.ndarray]:
-        """Grades [fold, category] of the count and each mean. The last fold has learned from all rows."""
+        """The quantized count and means, each [fold, category]. The last fold has learned from all rows."""
         rows, totals = sums[0], sums.sum(axis=1, keepdims=True)
         sizes = totals[1] - sums[1]
         means = (totals[2:] - sums[2:]) / (sizes + _PRIOR_ROWS)
-        # A training row always counts itself, so the rarest grade that a tree can learn is "seen once".
+        # A training row always counts itself, so the lowest count that a tree can learn is "seen once".
         count = _rank(np.maximum(totals[0], 1), totals[0]).repeat(len(rows), axis=0)
         if len(means) > self._n_means:
             directions = np.linalg.svd(means[:, -1] * np.sqrt(sizes[-1]), full_matrices=False)[0]
             means = np.tensordot(directions[:, : self._n_means].T, means, 1)
         if step := _rounding_step(sums[1, :, :-1], sums[2:, :, :-1]):
             means = (means / step).round() * step
-        return [count, *(_grade(table, rows) for table in means)]
+        return [count, *(_quantize_means(table, rows) for table in means)]
 
 
 @kernel
@@ -256,30 +258,30 @@ def _rounding_step(weights: np.ndarray, sums: np.ndarray) -> float:
 
 def _rank(table: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """Rank a statistic into steps of about equally many rows. A value that no row has joins the nearest."""
-    grades = np.empty(table.shape, dtype=np.uint8)
-    _rank_in_order(table.ravel(), rows.ravel(), table.argsort(axis=None), rows.sum(), grades.ravel())
-    return grades
+    ranks = np.empty(table.shape, dtype=np.uint8)
+    _rank_in_order(table.ravel(), rows.ravel(), table.argsort(axis=None), rows.sum(), ranks.ravel())
+    return ranks
 
 
 @kernel
 def _rank_in_order(
-    values: np.ndarray, rows: np.ndarray, order: np.ndarray, n_rows: float, grades: np.ndarray
+    values: np.ndarray, rows: np.ndarray, order: np.ndarray, n_rows: float, ranks: np.ndarray
 ) -> None:
-    n_graded, size, below, last_value, last_grade = 0, 0.0, 0.0, -np.inf, 0
+    n_ranked, size, below, last_value, last_rank = 0, 0.0, 0.0, -np.inf, 0
     for place in range(len(order)):
         value = values[order[place]]
         size += rows[order[place]]
         if size and (place + 1 == len(order) or values[order[place + 1]] != value):
-            grade = int((below + size / 2) * (_N_RANKS / n_rows))
-            for position in order[n_graded : place + 1]:
-                grades[position] = grade if values[position] > (last_value + value) / 2 else last_grade
-            n_graded, size, below, last_value, last_grade = place + 1, 0.0, below + size, value, grade
-    for position in order[n_graded:]:
-        grades[position] = last_grade
+            rank = int((below + size / 2) * (_N_RANKS / n_rows))
+            for position in order[n_ranked : place + 1]:
+                ranks[position] = rank if values[position] > (last_value + value) / 2 else last_rank
+            n_ranked, size, below, last_value, last_rank = place + 1, 0.0, below + size, value, rank
+    for position in order[n_ranked:]:
+        ranks[position] = last_rank
 
 
-def _grade(means: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """Half by rank and half by value, so that a few categories far from the rest are told apart too."""
+def _quantize_means(means: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """Half by rank and half by value, so that a few categories far from the rest stay distinct too."""
     means = means.round(9)  # What is equal in one unit of the target stays equal in another.
     seen = means[rows > 0]
     low, high = seen.min(), seen.max()

@@ -48,13 +48,15 @@ class StumpTrainer:
     def __init__(self, data: Data, n_steps: int | None, use_gini: bool, draw: Task | None = None) -> None:
         self.data, self.n_steps, self.use_gini = data, n_steps, use_gini
         encoder, self._is_for_one_draw = Encoder(data), draw is not None
-        self.encoding, grades = encoder.fit(draw.counts, draw.seed) if draw else encoder.fit()
+        self.encoding, quantized_statistics = encoder.fit(draw.counts, draw.seed) if draw else encoder.fit()
         features, is_set = self.encoding.features, encoder.is_set & ~encoder.is_high_cardinality
         on_grid = np.flatnonzero(~encoder.is_set & ~encoder.is_statistic).tolist() if n_steps else []
         self._grids = {column: Grid(data, features[column], n_steps or 0) for column in on_grid}
         max_bins = min(max(_MAX_SUMS // (len(data.classes) * len(features)), 16), 255)
-        self.dataset = BinnedDataset.of(bin_columns(encoder, grades, max_bins, self._steps), len(data.schema))
-        self.statistics = grades + 1
+        self.dataset = BinnedDataset.of(
+            bin_columns(encoder, quantized_statistics, max_bins, self._steps), len(data.schema)
+        )
+        self.statistics = quantized_statistics + 1
         self._layout = make_row_layout(self.dataset, self.statistics, 1)
 
         columns, column_slices = self.dataset.columns, self._layout.column_slices
@@ -67,7 +69,7 @@ class StumpTrainer:
         bins = columns["first_bin"][self._column_of] + np.maximum(codes - 1, 0)
         self._high_cardinality_bins = {
             column: slice(first_bins[column], first_bins[column] + columns["n_bins"][column] + 1)
-            for column in self.encoding.pools
+            for column in self.encoding.frequent_codes
             if first_bins[column] >= 0
         }
         first_bins[encoder.is_high_cardinality] = -1

@@ -44,9 +44,9 @@ class TreeTrainer:
         #: None for a regression tree, even in a classifier.
         self.classes = data.classes if is_classifier(settings) else None
         self.encoder = Encoder(data)
-        self.encoding, grades = self.encoder.fit()
-        binned = bin_columns(self.encoder, grades, settings.max_bins or 65535)
-        self.statistics = grades + 1
+        self.encoding, quantized_statistics = self.encoder.fit()
+        binned = bin_columns(self.encoder, quantized_statistics, settings.max_bins or 65535)
+        self.statistics = quantized_statistics + 1
         n_targets = data.y[0].size if data.classes is None else len(data.classes)
         # With two classes, the second's share determines the first's.
         self.n_outputs = 1 if data.classes is not None and n_targets == 2 else n_targets
@@ -66,8 +66,8 @@ class TreeTrainer:
         # A row that is left out of the bag must not reach the tree through a category's mean either.
         has_own_statistics = bool(len(statistics)) and task.counts is not None and not task.is_gradient
         if has_own_statistics:
-            encoding, grades = self.encoder.fit(task.counts, task.seed)
-            statistics = grades + 1
+            encoding, quantized_statistics = self.encoder.fit(task.counts, task.seed)
+            statistics = quantized_statistics + 1
         is_regression = task.is_gradient or self.classes is None
         n_outputs = task.weighted_targets.shape[1] if is_regression else self.n_outputs
         idle = self._idle.setdefault((task.is_gradient, has_own_statistics, n_outputs), [])

@@ -20,10 +20,12 @@ def table(seed, n_rows=4000, n_levels=60):
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_grades_rank_the_categories_by_count_and_by_shrunken_mean(seed):
+def test_statistics_rank_the_categories_by_count_and_by_shrunken_mean(seed):
     levels, y, random = table(seed)
     data = read(levels[:, None], y, random.uniform(0.5, 2, len(y)), [0])
-    by_count, by_mean = (grades[:-1].astype(int) for grades in Encoder(data).fit()[0].grades.values())
+    by_count, by_mean = (
+        statistics[:-1].astype(int) for statistics in Encoder(data).fit()[0].statistics.values()
+    )
 
     counts = np.bincount(levels)
     assert_array_equal(by_count[levels], ((rankdata(counts[levels]) - 0.5) * (64 / len(y))).astype(int))
@@ -33,15 +35,17 @@ def test_grades_rank_the_categories_by_count_and_by_shrunken_mean(seed):
     assert len(np.unique(by_mean)) > 10
 
 
-def test_a_training_row_is_graded_by_the_targets_of_other_rows_only():
+def test_a_training_row_is_encoded_by_the_targets_of_other_rows_only():
     levels, y, _ = table(0)
-    _, grades = Encoder(read(levels[:, None], y, None, [0])).fit()
-    assert spearmanr(grades[1], y).statistic > 0.5
+    _, statistics = Encoder(read(levels[:, None], y, None, [0])).fit()
+    assert spearmanr(statistics[1], y).statistic > 0.5
 
     noise, pairs = np.random.default_rng(1).normal(size=4000), np.arange(4000) // 2
-    encoding, grades = Encoder(read(pairs[:, None], noise, None, [0])).fit()
-    assert abs(spearmanr(grades[1], noise).statistic) < 0.06
-    assert spearmanr(encoding.grades[1][pairs], noise).statistic > 0.6  # What it would be without the folds.
+    encoding, statistics = Encoder(read(pairs[:, None], noise, None, [0])).fit()
+    assert abs(spearmanr(statistics[1], noise).statistic) < 0.06
+    assert (
+        spearmanr(encoding.statistics[1][pairs], noise).statistic > 0.6
+    )  # What it would be without the folds.
 
 
 def test_the_statistics_of_a_column_of_ids_are_constant():
@@ -55,7 +59,7 @@ def test_the_statistics_of_a_column_of_ids_are_constant():
 def test_one_wild_target_leaves_the_other_categories_their_means(wild):
     levels, y, _ = table(0)
     clean, found = (
-        Encoder(read(levels[:, None], np.append(first, y[1:]), None, [0])).fit()[0].grades[1]
+        Encoder(read(levels[:, None], np.append(first, y[1:]), None, [0])).fit()[0].statistics[1]
         for first in (y[0], wild)
     )
     assert spearmanr(clean[1:], found[1:]).statistic > 0.98
@@ -66,7 +70,7 @@ def test_the_copies_of_a_row_share_a_fold_and_a_half_and_count_once():
     levels = np.append(np.arange(300), random.integers(300, 400, 1200))
     X, y = np.column_stack([levels, random.normal(size=1500)]), random.normal(size=1500)
     once, often = (Encoder(read(X.repeat(n, axis=0), y.repeat(n), None, [0])) for n in (1, 5))
-    assert_array_equal(often.pools[2], once.pools[2])
+    assert_array_equal(often.frequent_codes[2], once.frequent_codes[2])
     assert_array_equal(often.fold_codes(), once.fold_codes().repeat(5, axis=1))
     assert_array_equal(often.fit()[1][1], once.fit()[1][1].repeat(5))
 

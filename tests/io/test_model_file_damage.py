@@ -16,7 +16,7 @@ from sklearn.linear_model import Ridge
 
 import ensemble_kit as ek
 from ensemble_kit.core.committee import Committee
-from ensemble_kit.data.encoding import N_GRADES
+from ensemble_kit.data.encoding import N_STATISTIC_LEVELS
 from ensemble_kit.io.model_file import ModelFileError
 from ensemble_kit.io.saving.container import FORMAT_VERSION, read_container, write_container
 from ensemble_kit.io.saving.writer import describe
@@ -91,8 +91,13 @@ def with_encoding(tree, **changes):
         (lambda t: with_split(t, "column", len(t.encoding.features)), "columns are out of range"),
         (lambda t: with_split(t, "threshold", np.nan), "threshold is NaN"),
         (lambda t: attrs.evolve(t, sets=np.append(t.sets, np.uint32(0))), "sets have the wrong"),
-        (lambda t: with_encoding(t, pools={0: np.zeros(3, np.uint16)}), "pool is for no column"),
-        (lambda t: with_encoding(t, pools={c: p[1:] for c, p in t.encoding.pools.items()}), "differ"),
+        (lambda t: with_encoding(t, frequent_codes={0: np.zeros(3, np.uint16)}), "pool is for no column"),
+        (
+            lambda t: with_encoding(
+                t, frequent_codes={c: p[1:] for c, p in t.encoding.frequent_codes.items()}
+            ),
+            "differ",
+        ),
         (lambda t: attrs.evolve(t, value_rows=t.value_rows + len(t.values) - 1), "value rows are out"),
         (lambda t: attrs.evolve(t, value_rows=t.value_rows[1:]), "value rows have the wrong"),
         (lambda t: attrs.evolve(t, value_rows=None), "values have the wrong"),
@@ -102,11 +107,16 @@ def with_encoding(tree, **changes):
         (lambda t: with_encoding(t, features=t.encoding.features + 1), "features are not in order"),
         (lambda t: with_encoding(t, features=np.arange(len(t.encoding.features))), "differ in their columns"),
         (lambda t: with_encoding(t, is_set=t.encoding.is_set[1:]), "set columns"),
-        (lambda t: with_encoding(t, grades={}), "differ in their columns"),
-        (lambda t: with_encoding(t, grades={c: g[1:] for c, g in t.encoding.grades.items()}), "differ"),
+        (lambda t: with_encoding(t, statistics={}), "differ in their columns"),
         (
-            lambda t: with_encoding(t, grades={c: g + N_GRADES for c, g in t.encoding.grades.items()}),
-            "grades are out",
+            lambda t: with_encoding(t, statistics={c: g[1:] for c, g in t.encoding.statistics.items()}),
+            "differ",
+        ),
+        (
+            lambda t: with_encoding(
+                t, statistics={c: g + N_STATISTIC_LEVELS for c, g in t.encoding.statistics.items()}
+            ),
+            "statistics are out",
         ),
     ],
 )

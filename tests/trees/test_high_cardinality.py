@@ -93,7 +93,7 @@ def fit_and_audit(learner, X, data, task):
     member = trainer.fit_member(task, out)
     HighCardinalityAudit(learner, X, task, trainer.dataset.fold_codes[0]).check(member)
     assert_array_equal(out, output_of(member, X))
-    assert np.isin(member.splits["column"], list(member.encoding.pools)).any()
+    assert np.isin(member.splits["column"], list(member.encoding.frequent_codes)).any()
 
 
 @pytest.mark.parametrize("search", SEARCHES)

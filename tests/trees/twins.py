@@ -61,7 +61,9 @@ def stored(X, storage):
 def set_of(tree, number):
     """The bits of a split's set, by code."""
     sizes = [
-        int(tree.encoding.pools[column].max()) // 32 + 1 if column in tree.encoding.pools else 1
+        int(tree.encoding.frequent_codes[column].max()) // 32 + 1
+        if column in tree.encoding.frequent_codes
+        else 1
         for column in tree.splits["column"][: number + 1].tolist()
         if tree.encoding.is_set[column]
     ]
@@ -75,12 +77,12 @@ def goes_right(tree, split, X):
     column, encoding = int(split["column"]), tree.encoding
     values = X[:, encoding.features[column]]
     is_missing = np.isnan(values)
-    if column not in encoding.grades and not encoding.is_set[column]:
+    if column not in encoding.statistics and not encoding.is_set[column]:
         return np.where(is_missing, split["missing_right"], values > split["threshold"])
     positions = np.where(is_missing, -1, values).astype(int)
-    if column in encoding.grades:
-        return encoding.grades[column][positions] > split["threshold"]
-    codes = encoding.pools[column][positions] if column in encoding.pools else positions + 1
+    if column in encoding.statistics:
+        return encoding.statistics[column][positions] > split["threshold"]
+    codes = encoding.frequent_codes[column][positions] if column in encoding.frequent_codes else positions + 1
     return set_of(tree, tree.splits["node"].tolist().index(split["node"]))[codes] == 1
 
 

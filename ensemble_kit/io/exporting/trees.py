@@ -136,7 +136,7 @@ class _Slots:
     def number(self, encoding: Encoding, column: int) -> int:
         """The slot of a number, of a statistic, or of the positions of a set's categories."""
         feature, is_set = int(encoding.features[column]), bool(encoding.is_set[column])
-        table = np.arange(self.n_categories(feature) + 1) if is_set else encoding.grades.get(column)
+        table = np.arange(self.n_categories(feature) + 1) if is_set else encoding.statistics.get(column)
         key = feature, is_set, b"" if is_set or table is None else table.tobytes()
         if key not in self._numbers:
             self._numbers[key] = self.add(feature, table)

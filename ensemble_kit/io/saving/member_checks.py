@@ -8,7 +8,7 @@ import numpy as np
 from ensemble_kit.core.adapter import AdaptedMember
 from ensemble_kit.core.members import SideBySide
 from ensemble_kit.core.settings import is_integer
-from ensemble_kit.data.encoding import MAX_SET_LEVELS, N_GRADES, Encoding
+from ensemble_kit.data.encoding import MAX_SET_LEVELS, N_STATISTIC_LEVELS, Encoding
 from ensemble_kit.data.numeric import NumericEncoding
 from ensemble_kit.data.schema import Schema
 from ensemble_kit.learners.linear import LinearMember
@@ -58,17 +58,22 @@ def check_encoding(encoding: Encoding) -> None:
     check_array(encoding.is_set, bool, encoding.features.shape, "a tree's set columns")
     steps = np.diff(encoding.features, prepend=-1)
     require(steps[0] == 1 and np.isin(steps, (0, 1)).all(), "a tree's features are not in order")
-    require(type(encoding.grades) is dict, "a tree's grades are not a dict")
-    require(list(encoding.grades) == sorted(encoding.grades), "a tree's grades are not in order")
-    for column, grades in encoding.grades.items():
-        require(is_position(column, len(steps)) and not encoding.is_set[column], "grades are for no column")
-        check_array(grades, np.uint8, (None,), "grades")
-        require(grades.max() < N_GRADES, "grades are out of range")
-    require(type(encoding.pools) is dict, "a tree's pools are not a dict")
-    require(list(encoding.pools) == sorted(encoding.pools), "a tree's pools are not in order")
-    for column, codes in encoding.pools.items():
+    require(type(encoding.statistics) is dict, "a tree's statistics are not a dict")
+    require(list(encoding.statistics) == sorted(encoding.statistics), "a tree's statistics are not in order")
+    for column, statistics in encoding.statistics.items():
+        require(
+            is_position(column, len(steps)) and not encoding.is_set[column], "statistics are for no column"
+        )
+        check_array(statistics, np.uint8, (None,), "statistics")
+        require(statistics.max() < N_STATISTIC_LEVELS, "statistics are out of range")
+    require(type(encoding.frequent_codes) is dict, "a tree's category codes are not a dict")
+    require(
+        list(encoding.frequent_codes) == sorted(encoding.frequent_codes),
+        "a tree's category codes are not in order",
+    )
+    for column, codes in encoding.frequent_codes.items():
         require(is_position(column, len(steps)) and encoding.is_set[column], "a pool is for no column")
-        check_array(codes, np.uint16, (None,), "pooled codes")
+        check_array(codes, np.uint16, (None,), "category codes")
 
 
 def check_tree(tree: Tree) -> None:
@@ -182,7 +187,10 @@ def _check_columns(encodings: list[Encoding], schema: Schema) -> None:
     first = encodings[0]
     require(first.features[-1] + 1 == len(schema), "a tree is for other columns")
     for position, (feature, is_set) in enumerate(zip(first.features.tolist(), first.is_set, strict=True)):
-        column, table = schema.columns[feature], first.grades.get(position, first.pools.get(position))
+        column, table = (
+            schema.columns[feature],
+            first.statistics.get(position, first.frequent_codes.get(position)),
+        )
         n_levels = len(column.categories or ())
         require(
             (column.kind == "category") == (is_set or table is not None)

@@ -43,7 +43,7 @@ def _add_pooled_columns(fields: Fields) -> Fields:
 def _move_sets_out_of_thresholds(fields: Fields) -> Fields:
     """A set was the bits of its split's threshold, but for the missing values' bit."""
     encoding, splits = fields["encoding"], fields["splits"]
-    old_columns = np.delete(np.arange(len(encoding.features)), list(encoding.pools))
+    old_columns = np.delete(np.arange(len(encoding.features)), list(encoding.frequent_codes))
     check_positions(splits["column"], len(old_columns), "a tree's columns")
     splits["column"] = old_columns[splits["column"]]
     is_set = encoding.is_set[splits["column"]]

@@ -55,7 +55,7 @@ RECORDS = (
     Record("start", StartingPoint, "loss constant model offset exposure shift", checks.check_start),
     Record("tree", Tree, _TREE, member_checks.check_tree),
     Record("stump", Stump, f"{_TREE} threshold=plain_threshold", member_checks.check_tree),
-    Record("tree_columns", Encoding, "features is_set statistics=grades pooled_codes=pools",
+    Record("tree_columns", Encoding, "features is_set statistics pooled_codes=frequent_codes",
            member_checks.check_encoding, is_shared=True),
     Record("linear_leaves", LinearLeaves, "features coefficients centres lows highs",
            member_checks.check_linear_leaves),

@@ -33,7 +33,7 @@ class BlockLayout:
 
     def __init__(self, encodings: list[Encoding], columns: np.ndarray) -> None:
         first = encodings[0]
-        is_lookup = first.is_set[columns] | np.isin(columns, list(first.grades))
+        is_lookup = first.is_set[columns] | np.isin(columns, list(first.statistics))
         numeric, looked_up = columns[~is_lookup], columns[is_lookup]
         categorical, sources = np.unique(first.features[looked_up], return_inverse=True)
         self.features = np.concatenate([first.features[numeric], categorical])

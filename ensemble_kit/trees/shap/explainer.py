@@ -161,7 +161,7 @@ def _sources(encodings: list[Encoding], used: np.ndarray) -> tuple[np.ndarray, n
     for encoding in encodings:
         table = np.full(len(encoding.features), -1, dtype=SOURCE)
         table["slot"], table["n_words"] = np.searchsorted(used, encoding.features), encoding.n_words
-        for column in [*np.flatnonzero(encoding.is_set).tolist(), *encoding.grades]:
+        for column in [*np.flatnonzero(encoding.is_set).tolist(), *encoding.statistics]:
             codes.append(encoding.codes(column))
             table["start"][column], table["last"][column] = n_codes, n_codes + len(codes[-1]) - 1
             n_codes += len(codes[-1])

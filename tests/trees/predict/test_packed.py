@@ -25,9 +25,9 @@ def random_rows(random, n_rows):
 
 
 def random_encoding(random):
-    grades = {column: random.integers(64, size=101, dtype=np.uint8) for column in (5, 6)}
-    pools = {7: np.append(random.integers(random.choice([20, 64, 100]), size=100), 0).astype(np.uint16)}
-    return Encoding(np.array([0, 1, 2, 3, 4, 5, 5, 5]), np.isin(np.arange(8), [3, 4, 7]), grades, pools)
+    statistics = {column: random.integers(64, size=101, dtype=np.uint8) for column in (5, 6)}
+    codes = {7: np.append(random.integers(random.choice([20, 64, 100]), size=100), 0).astype(np.uint16)}
+    return Encoding(np.array([0, 1, 2, 3, 4, 5, 5, 5]), np.isin(np.arange(8), [3, 4, 7]), statistics, codes)
 
 
 def random_tree(random, encoding, n_splits, width=1):
