@@ -157,7 +157,8 @@ class Trainer(Protocol):
 class FastLearner(Protocol):
     """A learner that does its binning, sorting or factorising once for the whole ensemble.
 
-    It may also have `wrap(member, schema, classes)`, which returns what `estimators_` shows for a member.
+    It may also have `wrap(member, schema, classes)`, which returns what `estimators_` shows for a member,
+    and `is_distributable = True` if it takes all its sums over rows through `data.workers`.
     """
 
     def prepare(self, data: Data) -> Trainer: ...
@@ -209,7 +210,8 @@ class Objective(Protocol):
     """What gradient boosting lowers, if it needs all rows at once or has its own number of scores.
 
     It sees `data.y` and `data.row_arrays`, and may have a loss's `inverse_link`, `link`, `check_target`,
-    `shift`, `min_leaf_rows`, `max_step` and `is_robust`. docs/losses.md lists more.
+    `shift`, `min_leaf_rows`, `max_step` and `is_robust`. One that takes all its sums over rows through
+    `data.workers` sets `is_distributable = True`. docs/losses.md lists more.
     """
 
     def bind(self, data: Data) -> ObjectiveState: ...

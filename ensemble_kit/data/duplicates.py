@@ -4,6 +4,7 @@ A copy that is held out from its twin rewards a model for memorising. Rows that 
 a table of a few small columns, are separate evidence, and must not be taken for copies.
 """
 
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -16,7 +17,7 @@ CHANCE_ROWS = 0.5
 #: More equal rows than this with several targets are a cell of the table, whose columns are not independent.
 _MOST_DISAGREEING = 4
 #: With fewer groups than this, holding one out hides a large part of the problem.
-_LEAST_GROUPS = 30
+LEAST_GROUPS = 30
 
 
 def find_copies(data: "Data") -> np.ndarray | None:
@@ -26,19 +27,29 @@ def find_copies(data: "Data") -> np.ndarray | None:
     hashes = row_hashes(data, unless_distinct=True)
     if hashes is None:
         return None
+    first = first_copies(hashes, data.y, lambda rows, is_asked: is_improbable(data.take(rows), is_asked))
+    numbers = np.cumsum(first == np.arange(len(data))) - 1
+    return numbers[first] if LEAST_GROUPS <= numbers[-1] + 1 < len(data) else None
+
+
+def first_copies(
+    hashes: np.ndarray, y: np.ndarray, improbable: Callable[[np.ndarray, np.ndarray], np.ndarray]
+) -> np.ndarray:
+    """(n,) the first copy of each row, which may be itself.
+
+    `improbable` is `is_improbable` for the positions of the distinct rows, in order of their hashes.
+    """
     same_features, sizes = _group(hashes)
-    same_target, target_sizes = _group(_mix_all(data.y.reshape(len(data), -1).T))
+    same_target, target_sizes = _group(_mix_all(y.reshape(len(y), -1).T))
     same_both, _ = _group(same_features * len(target_sizes) + same_target)
-    distinct, size, rows = _first_rows(same_features), sizes[same_features], np.arange(len(data))
+    distinct, size = _first_rows(same_features), sizes[same_features]
     n_targets = np.bincount(same_features[_first_rows(same_both)])
     is_candidate = (sizes > 1) & ((n_targets == 1) | (sizes <= _MOST_DISAGREEING))
-    by_features = is_improbable(data.take(distinct), is_candidate)[same_features]
+    by_features = improbable(distinct, is_candidate)[same_features]
     # Where the features repeat by chance, a target that few rows have can still show a copy.
-    by_target = size * target_sizes[same_target] < CHANCE_ROWS * len(data) / 10
-    first = np.where(by_target, _first_rows(same_both)[same_both], rows)
-    first = np.where(by_features, distinct[same_features], first)
-    numbers = np.cumsum(first == rows) - 1
-    return numbers[first] if _LEAST_GROUPS <= numbers[-1] + 1 < len(data) else None
+    by_target = size * target_sizes[same_target] < CHANCE_ROWS * len(y) / 10
+    first = np.where(by_target, _first_rows(same_both)[same_both], np.arange(len(y)))
+    return np.where(by_features, distinct[same_features], first)
 
 
 def row_hashes(data: "Data", unless_distinct: bool = False) -> np.ndarray | None:

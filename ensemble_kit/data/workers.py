@@ -29,6 +29,10 @@ class Workers:
         """The length of `rows`, over all workers."""
         return int(self.sum(len(rows)))
 
+    def sum_before(self, count: int) -> int:
+        """The same count, added up over the workers that come before this one."""
+        return 0
+
     def pool(self, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Rows and weights with the weighted mean of all workers' `y`: all rows if they are at hand."""
         return y, weights

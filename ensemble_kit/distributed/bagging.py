@@ -14,7 +14,7 @@ from distributed import Client, Future, Reschedule
 
 from ensemble_kit.core import Turn
 from ensemble_kit.core.committee import Committee
-from ensemble_kit.data.containers import take_rows
+from ensemble_kit.data.containers import Table, take_rows
 from ensemble_kit.data.dataset import Data
 from ensemble_kit.data.limits import MAX_ROWS
 from ensemble_kit.distributed.partitions import Partition, Reader, shared
@@ -28,41 +28,42 @@ from ensemble_kit.distributed.tasks import (
     watch,
     worker_addresses,
 )
+from ensemble_kit.ensembles.bagging import Bagging
 from ensemble_kit.jit.parallel import threads
 
 # In fewer rows, trees treat some categories differently, and such trees cannot be packed with the others.
 _LEAST_GROUP_ROWS = 100
 _MEMORY_SHARE = 1 / 6  # For a group's raw rows: its pieces, their join, the bins and the trees all need room.
 
-Piece = tuple[Any, np.ndarray, np.ndarray]
+Piece = tuple[Table, np.ndarray, np.ndarray]
 
 
-def fit_bagging(client: Client, model: Any, seed: int, partitions: list[Partition]) -> dict[str, Any]:
+def fit_bagging(client: Client, model: Bagging, seed: int, partitions: list[Partition]) -> dict[str, Any]:
     """The fitted attributes."""
     survey, reader = survey_table(client, model.validator(), partitions)
-    homes = worker_addresses(client)
-    n_groups = _count_groups(client, survey, model.n_estimators, len(homes))
-    node, dealt, n_before = shared(reader), [], 0
+    addresses = worker_addresses(client)
+    n_groups = _count_groups(client, survey, model.n_estimators, len(addresses))
+    node, splits, n_before = shared(reader), [], 0
     for number, n_rows in sorted(survey.sizes.items()):
-        dealt.append(
-            delayed(_deal, nout=n_groups)(node, partitions[number], n_rows, n_before, n_groups, seed)
+        splits.append(
+            delayed(_split, nout=n_groups)(node, partitions[number], n_rows, n_before, n_groups, seed)
         )
         n_before += n_rows
     with holding([]) as fits, progress(client, model) as show:
         with holding(
-            client.compute([hands[group] for group in range(n_groups) for hands in dealt])
+            client.compute([split[group] for group in range(n_groups) for split in splits])
         ) as pieces:
             for group in range(n_groups):
                 share = copy.copy(model)
                 share.n_estimators = len(range(group, model.n_estimators, n_groups))
                 share.random_state = Turn(seed, group).seed
-                own = pieces[group * len(dealt) : (group + 1) * len(dealt)]
-                earlier: Future | None = fits[group - len(homes)] if group >= len(homes) else None
-                placing = {"workers": [homes[group % len(homes)]], "allow_other_workers": True}
+                own = pieces[group * len(splits) : (group + 1) * len(splits)]
+                earlier: Future | None = fits[group - len(addresses)] if group >= len(addresses) else None
+                placing = {"workers": [addresses[group % len(addresses)]], "allow_other_workers": True}
                 fits.append(client.submit(_learn, share, reader, own, earlier, pure=False, **placing))
         for _ in watch(client, fits, show):
             pass
-        return _unite(client.gather(fits), seed)
+        return _merge(client.gather(fits), seed)
 
 
 def _count_groups(client: Client, survey: Survey, n_members: int, n_workers: int) -> int:
@@ -78,21 +79,21 @@ def _count_groups(client: Client, survey: Survey, n_members: int, n_workers: int
     return max(1, min(max(n_needed, n_workers), n_members, survey.n_rows // _LEAST_GROUP_ROWS))
 
 
-def _deal(
+def _split(
     reader: Reader, partition: Partition, n_rows: int, n_before: int, n_groups: int, seed: int
 ) -> list[Piece]:
-    """Shuffle the rows and deal them like cards, class by class, so that a rare class reaches all it can."""
+    """Assign the shuffled rows to the groups in turn, class by class, so that a rare class is spread out."""
     data = reader.read_again(partition, n_rows)
     random = np.random.default_rng([seed, partition[0]])
     order = random.permutation(n_rows)
     if data.classes is not None:
-        # Cut the deck, or each partition's first class would start in the same group.
+        # Rotate the order, or each partition's first class would start in the same group.
         order = np.roll(order[np.argsort(data.y[order], kind="stable")], random.integers(n_rows))
-    hands = (np.sort(order[(group - n_before) % n_groups :: n_groups]) for group in range(n_groups))
-    return [(take_rows(data.X, rows), data.y[rows], data.weights[rows]) for rows in hands]
+    groups = (np.sort(order[(group - n_before) % n_groups :: n_groups]) for group in range(n_groups))
+    return [(take_rows(data.X, rows), data.y[rows], data.weights[rows]) for rows in groups]
 
 
-def _learn(model: Any, reader: Reader, pieces: list[Piece], earlier: Any) -> dict[str, Any]:
+def _learn(model: Bagging, reader: Reader, pieces: list[Piece], earlier: object) -> dict[str, Any]:
     """`earlier` only makes this task wait, so that a worker holds one group at a time."""
     task, (tables, y, weights) = RunningTask(reports=bool(model.verbose)), zip(*pieces, strict=True)
     X = (
@@ -113,12 +114,17 @@ def _learn(model: Any, reader: Reader, pieces: list[Piece], earlier: Any) -> dic
     except CancelledError:
         raise Reschedule from None  # Not an error: if this worker is only closing, another is to take over.
     # Positions in the group would pass for positions in X, so the bags keep only their features.
-    no_rows = {"bootstrap": None, "n_rows": 1, "size": 1, "sampled": np.zeros(1, dtype=np.uint8)}
+    no_rows: dict[str, Any] = {
+        "bootstrap": None,
+        "n_rows": 1,
+        "size": 1,
+        "sampled": np.zeros(1, dtype=np.uint8),
+    }
     model.bags_ = [attrs.evolve(bag, weighted=None, **no_rows) for bag in model.bags_]
     return fitted_state(model)
 
 
-def _unite(fits: list[dict[str, Any]], seed: int) -> dict[str, Any]:
+def _merge(fits: list[dict[str, Any]], seed: int) -> dict[str, Any]:
     committees = [fit["committee_"] for fit in fits]
     return fits[0] | {
         "seed_": seed,

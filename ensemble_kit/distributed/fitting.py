@@ -1,4 +1,4 @@
-"""`fit`: the door for Dask collections."""
+"""`fit` for Dask collections."""
 
 from typing import Any, TypeVar
 
@@ -9,7 +9,9 @@ from ensemble_kit.core.settings import draw_seed
 from ensemble_kit.distributed.bagging import fit_bagging
 from ensemble_kit.distributed.boosting import fit_boosting
 from ensemble_kit.distributed.partitions import partitions_of
-from ensemble_kit.distributed.refusals import BOOSTERS, check_model, check_model_settings
+from ensemble_kit.distributed.refusals import check_model, check_model_settings
+from ensemble_kit.ensembles.bagging import Bagging
+from ensemble_kit.ensembles.gradient_boosting import GradientBoosting
 
 Model = TypeVar("Model", bound=Ensemble)
 
@@ -28,13 +30,14 @@ def fit(
         check_model_settings(model)
         training, validation = partitions_of(X, y, sample_weight), None
         if any(given is not None for given in (X_val, y_val, sample_weight_val)):
-            if not isinstance(model, BOOSTERS):
+            if not isinstance(model, GradientBoosting):
                 raise TypeError(f"X_val is for gradient boosting, not for {type(model).__name__}.")
             validation = partitions_of(X_val, y_val, sample_weight_val, "_val")
         client, seed = client or _current_client(), draw_seed(model.random_state)
-        if isinstance(model, BOOSTERS):
+        if isinstance(draft, GradientBoosting):
             fitted = fit_boosting(client, draft, seed, training, validation)
         else:
+            assert isinstance(draft, Bagging)
             fitted = fit_bagging(client, draft, seed, training)
         vars(draft).update(fitted)
     return model

@@ -1,20 +1,15 @@
 """What cannot be distributed, found before any row is read."""
 
-from typing import Any, NoReturn
+import copy
+from typing import NoReturn
 
-from ensemble_kit import ensembles
+import numpy as np
+
+from ensemble_kit.core import Ensemble
 from ensemble_kit.core.settings import is_auto
-from ensemble_kit.learners import DecisionTreeRegressor
+from ensemble_kit.ensembles.gradient_boosting import GradientBoosting
+from ensemble_kit.learners.tree import TreeSettings
 
-BOOSTERS = (ensembles.GradientBoostingClassifier, ensembles.GradientBoostingRegressor)
-BAGGERS = (
-    ensembles.BaggingClassifier,
-    ensembles.BaggingRegressor,
-    ensembles.RandomForestClassifier,
-    ensembles.RandomForestRegressor,
-    ensembles.ExtraTreesClassifier,
-    ensembles.ExtraTreesRegressor,
-)
 MAX_BINS = 255  # With the code for missing values, a row then takes one byte a column.
 
 
@@ -22,9 +17,9 @@ def refuse(what: str, reason: str) -> NoReturn:
     raise ValueError(f"{what} cannot be distributed: {reason}.")
 
 
-def check_model(model: Any) -> None:
-    # Nor can a subclass: its hooks would take one worker's rows for all the rows.
-    if type(model) not in BOOSTERS + BAGGERS:
+def check_model(model: object) -> None:
+    # A subclass does not inherit this: its hooks might take one worker's rows for all the rows.
+    if not vars(type(model)).get("is_distributable"):
         refuse(
             type(model).__name__,
             "only ensemble_kit's own gradient boosting, bagging and forests learn from rows on several "
@@ -32,28 +27,28 @@ def check_model(model: Any) -> None:
         )
 
 
-def check_model_settings(model: Any) -> None:
+def check_model_settings(model: Ensemble) -> None:
     if model.callback is not None:
         refuse("callback", "it would run on the workers, and see only their rows. Read history_ afterwards")
     if model.warm_start and model.__sklearn_is_fitted__():
         refuse("warm_start", "the workers do not keep the rows of an earlier fit")
-    if isinstance(model, BOOSTERS):
+    if isinstance(model, GradientBoosting):
         _check_boosting(model)
-        _check_tree(model if model.estimator is None else model.estimator)
-    elif model.oob_score:
+    elif getattr(model, "oob_score", False):
         refuse("oob_score", "it would bring a prediction for every row to the client")
 
 
-def _check_boosting(model: Any) -> None:
-    if hasattr(model, "predict_distribution"):
-        refuse(f"loss={model.loss!r}", "a distribution's spread is found from all rows in one place")
-    if not _takes_newton_steps(model.loss):
+def _check_boosting(model: GradientBoosting) -> None:
+    loss = model.get_params(deep=False)["loss"]
+    if not _is_distributable(_named_loss(model) if isinstance(loss, str) else loss):
         refuse(
-            f"loss={model.loss!r}",
-            "each leaf would need its rows in one place. Use a loss with Newton steps, like squared_error",
+            f"loss={loss!r}",
+            "it needs all rows in one place. Use a loss with Newton steps, like squared_error",
         )
-    if model.estimator is not None and type(model.estimator) is not DecisionTreeRegressor:
-        refuse(f"estimator={type(model.estimator).__name__}", "only the built-in tree learns from histograms")
+    if model.estimator is not None and not getattr(model.estimator, "is_distributable", False):
+        refuse(f"estimator={type(model.estimator).__name__}", "it does not add up its sums over workers")
+    if isinstance(tree := model if model.estimator is None else model.estimator, TreeSettings):
+        _check_tree(tree)
     if hasattr(model.init, "predict"):
         refuse(f"init={type(model.init).__name__}", "put its scores in a column, and name that as `offset`")
     if model.scoring is not None:
@@ -62,18 +57,28 @@ def _check_boosting(model: Any) -> None:
         refuse("cv", "a splitter needs all rows in one place. Use validation_fraction, or X_val and y_val")
 
 
-def _takes_newton_steps(loss: Any) -> bool:
-    if isinstance(loss, str):
-        return loss not in ("absolute_error", "huber", "quantile")
-    return hasattr(loss, "hessian") and not (hasattr(loss, "leaf_value") or hasattr(loss, "adapt"))
+def _named_loss(model: GradientBoosting) -> object:
+    model = copy.copy(model)
+    model.classes_ = np.arange(2)  # The classes are not known yet.
+    return model.make_loss()
 
 
-def _check_tree(tree: Any) -> None:
+def _is_distributable(loss: object) -> bool:
+    """What a loss declares. A plain one that says nothing qualifies if it only takes Newton steps."""
+    for cls in type(loss).__mro__:  # A declaration does not cover what a subclass adds.
+        if "is_distributable" in vars(cls):
+            return bool(loss.is_distributable)  # type: ignore[attr-defined]
+        if vars(cls).keys() & {"bind", "leaf_value", "adapt"}:
+            return False
+    return hasattr(loss, "hessian")
+
+
+def _check_tree(tree: TreeSettings) -> None:
     if not is_auto(tree.max_bins) and (tree.max_bins is None or tree.max_bins > MAX_BINS):
         refuse(
             f"max_bins={tree.max_bins}", f"workers hold a byte for each value. Set it to {MAX_BINS} or less"
         )
     if tree.max_leaf_nodes is None and (tree.max_depth is None or is_auto(tree.max_depth)):
         refuse("max_leaf_nodes=None", "each split costs an exchange. Set max_leaf_nodes or max_depth")
-    if getattr(tree, "splitter", "best") != "best":
-        refuse(f"splitter={tree.splitter!r}", "random cuts are not made from histograms")
+    if (splitter := getattr(tree, "splitter", "best")) != "best":
+        refuse(f"splitter={splitter!r}", "random cuts are not made from histograms")

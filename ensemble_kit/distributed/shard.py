@@ -1,7 +1,8 @@
 """A worker's rows for boosting: a byte for each value, under bins that all workers share."""
 
+import functools
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import attrs
 import numpy as np
@@ -9,8 +10,9 @@ import numpy as np
 from ensemble_kit.data.binning import apply_bins
 from ensemble_kit.data.dataset import Data, Prebinned
 from ensemble_kit.data.workers import Workers
+from ensemble_kit.distributed.copies import RowHashes
 from ensemble_kit.distributed.partitions import Partition, Reader, naming
-from ensemble_kit.distributed.refusals import MAX_BINS
+from ensemble_kit.distributed.refusals import MAX_BINS, refuse
 from ensemble_kit.distributed.survey import Survey
 
 
@@ -21,15 +23,14 @@ class Packed(NamedTuple):
     exact: np.ndarray  #: (n_exact, n) the numbers of the features that a byte is too coarse for
     y: np.ndarray
     weights: np.ndarray
+    first_copy: np.ndarray  #: see `copies.find_first_copies`; shape (0, n) if the table has no copies
 
     def take(self, rows: np.ndarray | slice) -> "Packed":
         return Packed(*(a[..., rows] if isinstance(rows, slice) else a.take(rows, axis=-1) for a in self))
 
 
-def join(parts: Sequence[Packed], spans: Sequence[slice]) -> Packed:
-    return Packed(
-        *(np.concatenate(arrays, axis=-1) for arrays in zip(*map(Packed.take, parts, spans), strict=True))
-    )
+def concatenate(parts: Sequence[Packed]) -> Packed:
+    return Packed(*(np.concatenate(arrays, axis=-1) for arrays in zip(*parts, strict=True)))
 
 
 @attrs.frozen(eq=False)
@@ -53,17 +54,19 @@ class Packing:
             bins.append((positions, positions))
         return cls(reader, bins, exact)
 
-    def pack(self, partition: Partition, n_rows: int) -> Packed:
+    def pack(self, partition: Partition, n_rows: int, hashing: bool) -> tuple[Packed, RowHashes | None]:
         data = self.reader.read_again(partition, n_rows)
+        if data.y.ndim > 1:
+            refuse("Boosting of several targets", "fit a model for each")
         codes, exact = np.empty((len(self.bins), n_rows), np.uint8), np.empty((len(self.exact), n_rows))
         with naming(partition[0]):
             for feature, bins in enumerate(self.bins):
                 apply_bins(*bins, data.column(feature), codes[feature])
         for line, feature in zip(exact, self.exact, strict=True):
             line[:] = data.column(feature)
-        return Packed(
-            codes, exact, data.y.copy(), data.weights
-        )  # A view of y would keep the whole partition.
+        y = data.y.copy()  # A view would keep the whole partition.
+        rows = Packed(codes, exact, y, data.weights, np.empty((0, n_rows), np.int32))
+        return rows, RowHashes.of(data) if hashing else None
 
     def unpack(self, rows: Packed, workers: Workers) -> "Shard":
         validator, rows = self.reader.validator, Packed(*map(np.ascontiguousarray, rows))
@@ -82,8 +85,14 @@ class Shard(Data):
     packing: Packing
 
     @property
-    def values(self) -> Any:
+    def values(self) -> np.ndarray:
         return self.X
+
+    @functools.cached_property
+    def copies(self) -> np.ndarray | None:
+        """As found from the original values: rows that only share their bins are not copies."""
+        first = self.rows.first_copy
+        return np.unique(first, return_inverse=True)[1] if first.ndim == 1 else None
 
     def column(self, feature: int) -> np.ndarray:
         column = np.empty((1, len(self)))

@@ -18,8 +18,8 @@ from ensemble_kit.data.validation import (
     is_in_another_order,
     warn_of_row_order,
 )
-from ensemble_kit.distributed.bins import Sketch
 from ensemble_kit.distributed.partitions import Partition, PartitionValidator, Reader, naming, shared
+from ensemble_kit.distributed.sketch import Sketch
 from ensemble_kit.distributed.tasks import holding
 
 _FAN_IN = 8
@@ -33,7 +33,7 @@ class Survey:
     sizes: dict[int, int]  #: the rows in each partition that has any, by its number
     n_bytes: int
     schema: Schema
-    is_blank: Any  #: (n_features,) whether the column has no values, so that its kind is a guess
+    is_blank: np.ndarray  #: (n_features,) whether the column has no values, so that its kind is a guess
     classes: Any
     class_sizes: np.ndarray  #: the rows of each class; one count for regression
     heaviest: float  #: the greatest weight
@@ -44,6 +44,11 @@ class Survey:
     @property
     def n_rows(self) -> int:
         return sum(self.sizes.values())
+
+    @property
+    def starts(self) -> list[int]:
+        """The position of each partition's first row, and then `n_rows`."""
+        return np.cumsum([0, *(size for _, size in sorted(self.sizes.items()))]).tolist()
 
 
 def survey_table(
@@ -120,7 +125,7 @@ def _summarise(reader: Reader, partition: Partition, sketching: bool) -> Survey 
         sizes={partition[0]: len(data)},
         n_bytes=data.X.nbytes if isinstance(data.X, np.ndarray) else int(data.X.memory_usage().sum()),
         schema=data.schema,
-        is_blank=np.asarray(pd.isna(data.X)).all(axis=0),
+        is_blank=np.asarray(np.all(pd.isna(data.X), axis=0)),
         classes=data.classes,
         heaviest=data.weights.max(),
         class_sizes=np.bincount(classes, minlength=n_classes),

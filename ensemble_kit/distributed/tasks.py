@@ -9,6 +9,7 @@ from typing import Any
 from distributed import Client, Future, get_worker, wait
 from distributed.utils import sync
 
+from ensemble_kit.core import Ensemble
 from ensemble_kit.core.progress import progress_bar
 from ensemble_kit.core.run import Round
 
@@ -33,7 +34,7 @@ def worker_addresses(client: Client) -> list[str]:
 
 
 def watch(client: Client, futures: list[Future], show: Callable[[list[Future]], None]) -> Iterator[None]:
-    """Give the caller a turn now and then, until all tasks are done. A task's error is raised at once."""
+    """Yield at intervals, until all tasks are done. A task's error is raised at once."""
     while True:
         pending = [future for future in futures if not future.done()]
         for future in futures:
@@ -48,7 +49,7 @@ def watch(client: Client, futures: list[Future], show: Callable[[list[Future]], 
 
 
 @contextlib.contextmanager
-def progress(client: Client, model: Any) -> Iterator[Callable[[list[Future]], None]]:
+def progress(client: Client, model: Ensemble) -> Iterator[Callable[[list[Future]], None]]:
     """The bar that `verbose` asks for. Gives a function that brings it up to the rounds that tasks report."""
     n_shown = 0
 
@@ -60,7 +61,7 @@ def progress(client: Client, model: Any) -> Iterator[Callable[[list[Future]], No
                 advance({})
             n_shown = max(n_shown, n_done)
 
-    total: Any = None if isinstance(model.n_estimators, str) else model.n_estimators
+    total = None if isinstance(model.n_estimators, str) else model.n_estimators
     with progress_bar(type(model).__name__, total, bool(model.verbose)) as advance:
         yield show
 
@@ -69,7 +70,7 @@ class RunningTask:
     """The task that this thread of a worker is running."""
 
     def __init__(self, reports: bool = False) -> None:
-        self.reports = reports  #: whether a progress bar waits for news of its rounds
+        self.reports = reports  #: whether a progress bar follows its rounds
         self.worker: Any = get_worker()
         self.key: Any = self.worker.get_current_task()
         self._state = self.worker.state.tasks[self.key]
@@ -84,7 +85,7 @@ class RunningTask:
             raise CancelledError
 
     def post(self, keys: list[Any], value: Any) -> None:
-        """Leave a note with the scheduler, which forgets it with the task whose key comes first."""
+        """Store metadata on the scheduler, which drops it with the task whose key comes first."""
         self.check_wanted()
         sync(self.worker.loop, self.worker.scheduler.set_metadata, keys=keys, value=value)
 
@@ -105,5 +106,5 @@ class RunningTask:
             self.post([self.key, "rounds"], self._n_rounds)
 
 
-def fitted_state(model: Any) -> dict[str, Any]:
+def fitted_state(model: Ensemble) -> dict[str, Any]:
     return {name: value for name, value in vars(model).items() if name.endswith("_")}

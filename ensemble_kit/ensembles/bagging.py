@@ -176,6 +176,8 @@ class BaggingClassifier(Classifier, Bagging):
     class_weight: ClassWeight = setting(default=None, allowed=CLASS_WEIGHT)
     voting_: str = fitted()
 
+    is_distributable = True
+
     def choose_learner(self, data: Data) -> Learner:
         return DecisionTreeClassifier()
 
@@ -192,6 +194,8 @@ class BaggingRegressor(Regressor, Bagging):
     >>> BaggingRegressor(random_state=0).fit(X, y).predict([[5], [35]])
     array([ 0., 10.])
     """
+
+    is_distributable = True
 
     def choose_learner(self, data: Data) -> Learner:
         return DecisionTreeRegressor()

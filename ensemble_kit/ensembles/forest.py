@@ -47,6 +47,8 @@ class RandomForestClassifier(_Forest, BaggingClassifier):
 
     max_features: Any = setting(default="sqrt", allowed=FEATURE_COUNT)
 
+    is_distributable = True
+
 
 @estimator_class
 class RandomForestRegressor(_Forest, BaggingRegressor):
@@ -59,6 +61,8 @@ class RandomForestRegressor(_Forest, BaggingRegressor):
     """
 
     max_features: Any = setting(default=1.0, allowed=FEATURE_COUNT)
+
+    is_distributable = True
 
     def next_task(self, run: Run, turn: Turn) -> Task:
         return attrs.evolve(super().next_task(run, turn), keeps_examples=True)
@@ -98,6 +102,8 @@ class ExtraTreesClassifier(RandomForestClassifier):
     bootstrap: Any = setting(default="auto", allowed=BOOTSTRAP)
     splitter = "random"
 
+    is_distributable = True
+
 
 @estimator_class
 class ExtraTreesRegressor(RandomForestRegressor):
@@ -106,3 +112,5 @@ class ExtraTreesRegressor(RandomForestRegressor):
 
     bootstrap: Any = setting(default="auto", allowed=BOOTSTRAP)
     splitter = "random"
+
+    is_distributable = True

@@ -135,6 +135,8 @@ class GradientBoostingRegressor(Regressor, GradientBoosting):
     )
     quantile: float | Sequence[float] = setting(default=0.5, allowed=_LEVEL | _LEVELS)
 
+    is_distributable = True
+
     def make_loss(self) -> Loss | Objective:
         if np.ndim(self.quantile) and self.loss != "quantile":
             raise ValueError(f'A list of quantiles needs loss="quantile", not {self.loss!r}.')
@@ -179,6 +181,8 @@ class GradientBoostingClassifier(Classifier, GradientBoosting):
         default="log_loss", allowed=one_of("log_loss", "softmax", "exponential") | _LOSS
     )
     class_weight: ClassWeight = setting(default=None, allowed=CLASS_WEIGHT)
+
+    is_distributable = True
 
     def make_loss(self) -> Loss | Objective:
         named = {"exponential": losses.Exponential()}

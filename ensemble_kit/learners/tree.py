@@ -111,6 +111,8 @@ class DecisionTreeRegressor(_DecisionTree, StandaloneRegressor):
     array([ 0.5, 10.5])
     """
 
+    is_distributable = True
+
     def prepare(self, data: Data) -> TreeTrainer:
         check_settings(self)
         return TreeTrainer(self, data)

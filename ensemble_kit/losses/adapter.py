@@ -1,6 +1,7 @@
 """Lifts any `Loss` to an `Objective`, so that gradient boosting knows only one kind."""
 
 import functools
+import math
 import time
 from collections.abc import Callable
 from typing import Any
@@ -47,10 +48,11 @@ class LossState(NewtonState):
     def __init__(self, loss: Any, data: Data) -> None:
         has_many_classes = data.classes is not None and len(data.classes) > 2
         self.y = data.targets if has_many_classes else data.y.astype(float)
-        super().__init__(loss, data, self.y[0].size)
+        n_outputs = math.prod(self.y.shape[1:])
+        super().__init__(loss, data, n_outputs)
         #: A loss may adapt to each round's errors. Rounds are compared by its first form.
         self.loss = self.reported_loss = loss
-        self._blocks = blocks(len(data), max(_BLOCK_VALUES // self.y[0].size, 2048))
+        self._blocks = blocks(len(data), max(_BLOCK_VALUES // n_outputs, 2048))
         self._is_slow = False
 
     def terms(self, y: np.ndarray, scores: np.ndarray) -> Terms:

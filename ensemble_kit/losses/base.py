@@ -106,5 +106,5 @@ class CompiledState(JointState):
         ):  # The threads that grew the tree each have their rows in their cache.
             advance_chunks(slice(0, n_chunks), waiting.job_state, waiting.size)
         else:
-            each(advance_chunks, blocks(n_chunks, max(SERIAL_ROWS // rows.scores[:, :CHUNK].size, 1)))
+            each(advance_chunks, blocks(n_chunks, max(SERIAL_ROWS // (len(rows.scores) * CHUNK), 1)))
         return rows.sums.sum()

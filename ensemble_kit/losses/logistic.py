@@ -1,14 +1,17 @@
 """Losses for two classes."""
 
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import attrs
 import numpy as np
 
+from ensemble_kit.data.dataset import Data
+from ensemble_kit.data.workers import LOCAL, Workers
 from ensemble_kit.jit.compiling import inline, kernel
 from ensemble_kit.jit.elementary import exp, log1p_of_fraction
-from ensemble_kit.losses.adapter import Terms
-from ensemble_kit.losses.base import CompiledLoss, JointLoss
+from ensemble_kit.losses.adapter import LossState, Terms
+from ensemble_kit.losses.base import CompiledLoss, JointLoss, JointState
 from ensemble_kit.losses.chunks import LossArrays, first_output, over_chunks
 from ensemble_kit.losses.links import Link, bounded_exp
 from ensemble_kit.losses.softmax import Softmax
@@ -45,6 +48,7 @@ class LogLoss(CompiledLoss):
     kernel = staticmethod(_log_loss_kernel)
     inverse_link = Link("expit")
     link = inverse_link.to_scores
+    is_distributable = True
 
     def constant(self, y: np.ndarray, weights: np.ndarray) -> float:
         return float(self.link(np.average(y, weights=weights)))
@@ -62,6 +66,7 @@ class Exponential(JointLoss):
     max_step: ClassVar[float] = 10.0
     inverse_link = Link("expit", scale=2.0)
     link = inverse_link.to_scores
+    is_distributable = True
 
     def terms(self, y: np.ndarray, scores: np.ndarray) -> Terms:
         sign = 1 - 2 * y
@@ -71,10 +76,23 @@ class Exponential(JointLoss):
     def constant(self, y: np.ndarray, weights: np.ndarray) -> float:
         return float(self.link(np.average(y, weights=weights)))
 
-    def leaf_value(self, y: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> float:
+    def leaf_value(
+        self, y: np.ndarray, scores: np.ndarray, weights: np.ndarray, workers: Workers = LOCAL
+    ) -> float:
         """A Newton step."""
         value, gradient, _ = self.terms(y, scores)
-        return -(gradient * weights).sum() / (value * weights).sum()
+        slope, curvature = workers.sum(np.array([(gradient * weights).sum(), (value * weights).sum()]))
+        return -slope / curvature
+
+    def bind(self, data: Data) -> LossState:
+        is_own = self._inherits(Exponential, "value", "gradient", "hessian", "leaf_value")
+        return _ExponentialState(self, data) if is_own else super().bind(data)
 
     def for_classes(self, n_classes: int) -> Loss:
         return self if n_classes <= 2 else super().for_classes(n_classes)
+
+
+class _ExponentialState(JointState):
+    def leaf_rule(self, counts: np.ndarray | None, max_step: float) -> Callable[..., float]:
+        arrays = self.y, self.scores[:, 0], self.data.weights
+        return lambda rows: self.loss.leaf_value(*(a.take(rows) for a in arrays), self.data.workers)

@@ -50,6 +50,7 @@ class Softmax(CompiledLoss):
     joins_outputs = True
     inverse_link = Link("softmax")
     link = inverse_link.to_scores
+    is_distributable = True
 
     def constant(self, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         scores = self.link(np.average(y, axis=0, weights=weights))

@@ -31,6 +31,7 @@ class SquaredError(CompiledLoss):
     """Half the squared error. The prediction is the mean."""
 
     kernel = staticmethod(_squared_error_kernel)
+    is_distributable = True
 
     def constant(self, y: np.ndarray, weights: np.ndarray) -> float:
         return y[0] + np.average(y - y[0], weights=weights)  # Exact for a constant target.

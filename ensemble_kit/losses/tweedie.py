@@ -18,6 +18,7 @@ class Tweedie(JointLoss):
     max_step: ClassVar[float] = 5.0
     inverse_link = Link("exp")
     link = inverse_link.to_scores
+    is_distributable = True
 
     def terms(self, y: np.ndarray, scores: np.ndarray) -> Terms:
         falling, rising = 1 - self.power, 2 - self.power

@@ -24,7 +24,7 @@ from sklearn.metrics import log_loss
 
 import ensemble_kit as ek
 from ensemble_kit import distributed
-from ensemble_kit.distributed.exchange import Exchange
+from ensemble_kit.distributed.all_reduce import AllReduce
 
 HOST = "127.0.0.1"
 LEAVES, BINS, RATE, LEAST_ROWS = 31, 255, 0.1, 20
@@ -113,7 +113,7 @@ def race(options):
             print(f"| {name} | {statistics.median(seconds[name]):.2f} | {losses[name]:.4f} |")
         client.run(record_exchanges)
         fit_ours(X, y, options.rounds)
-        sizes, waits = np.array(client.run(lambda: Exchange.records)[workers[0]]).T
+        sizes, waits = np.array(client.run(lambda: AllReduce.records)[workers[0]]).T
         print(
             f"\nEach tree: {len(sizes) / options.rounds:.1f} exchanges, of "
             f"{sizes.sum() / options.rounds / 1e6:.2f} MB together. "
@@ -135,14 +135,14 @@ def deal(client, workers, array):
 
 
 def record_exchanges():
-    add_up, Exchange.records = Exchange.sum_in_place, []
+    add_up, AllReduce.records = AllReduce.sum_in_place, []
 
     def recording(self, sums):
         start = time.perf_counter()
         add_up(self, sums)
-        Exchange.records.append((sums.nbytes, time.perf_counter() - start))
+        AllReduce.records.append((sums.nbytes, time.perf_counter() - start))
 
-    Exchange.sum_in_place = recording
+    AllReduce.sum_in_place = recording
 
 
 def frame_of(X):

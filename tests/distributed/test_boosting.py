@@ -12,6 +12,7 @@ from ensemble_kit import (
     GradientBoostingRegressor,
     distributed,
 )
+from ensemble_kit.losses import NewtonState
 from tests.distributed.tables import lazy, mixed_table
 from tests.real_data import load_table
 
@@ -42,6 +43,7 @@ def assert_same_as_local(model, X, y, *weights, edges=None):
         (GradientBoostingRegressor(DecisionTreeRegressor(max_depth=2, max_bins=255), **FEW), SCORE),
         (GradientBoostingRegressor(**FEW, loss="gamma", categorical_features=["mostly_zero"]), np.exp(SCORE)),
         (GradientBoostingClassifier(**FEW), SCORE > 0),
+        (GradientBoostingClassifier(**FEW, loss="exponential"), SCORE > 0),
         (GradientBoostingClassifier(**FEW, class_weight="balanced"), LABELS),
         (GradientBoostingClassifier(**FEW, class_weight={"low": 0, "high": 3}), LABELS),
     ],
@@ -54,6 +56,27 @@ def test_weights_have_one_scale_over_all_partitions_and_zero_means_absent(client
     weights = pd.Series(np.repeat([0, 1e-3, 5, 40], 750) * np.random.default_rng(0).integers(3, size=3000))
     table = X.assign(colour=X["colour"].where(weights > 0, "absent"))
     assert_same_as_local(GradientBoostingRegressor(**FEW, l2_regularization=20.0), table, SCORE, weights)
+
+
+class Centred:
+    """An objective that needs a sum over all rows: errors count from their mean."""
+
+    is_distributable = True
+
+    def bind(self, data):
+        return CentredState(self, data)
+
+
+class CentredState(NewtonState):
+    def derivatives(self, scores):
+        errors, workers = scores[:, 0] - self.data.y, self.data.workers
+        errors -= workers.sum(errors.sum()) / workers.count(errors)
+        return errors**2 / 2, errors, np.ones(len(errors))
+
+
+def test_an_objective_that_adds_up_over_workers_is_distributed(client):
+    y = SCORE.sort_values()
+    assert_same_as_local(GradientBoostingRegressor(**FEW, loss=Centred(), init="zero"), X.loc[y.index], y)
 
 
 def test_an_exposure_is_not_binned(client):

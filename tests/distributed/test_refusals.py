@@ -18,6 +18,16 @@ class Derived(Booster):
     pass
 
 
+class Undeclared:
+    def bind(self, data):
+        raise AssertionError("It should be refused first.")
+
+
+class MedianLeaves(ek.losses.SquaredError):
+    def leaf_value(self, y, scores, weights):
+        return np.median(y - scores)
+
+
 @pytest.mark.parametrize(
     ("model", "name"),
     [
@@ -27,6 +37,8 @@ class Derived(Booster):
         (Derived(), "Derived"),
         *((Booster(loss=name), f"loss='{name}'") for name in ("absolute_error", "huber", "quantile")),
         (Booster(loss=ek.losses.Quantile(0.9)), r"loss=Quantile\(.*\)"),
+        (Booster(loss=Undeclared()), "loss=<.*Undeclared.*>"),
+        (Booster(loss=MedianLeaves()), r"loss=MedianLeaves\(\)"),
         (Booster(ek.LinearRegressor()), "estimator=LinearRegressor"),
         (Booster(ek.DecisionTreeRegressor(max_depth=3)), "max_bins=None"),
         (Booster(ek.DecisionTreeRegressor(max_depth=3, max_bins=9, splitter="random")), "splitter='random'"),

@@ -87,7 +87,8 @@ class Pilots:
         if not data.workers.count(rows):
             return 0.0
         units = rows if data.copies is None else data.copies[rows]
-        held = rows[np.isin(units, np.unique(units)[1::2])]
+        distinct = np.unique(units)
+        held = rows[np.isin(units, distinct[(1 + data.workers.sum_before(len(distinct))) % 2 :: 2])]
         if not data.workers.count(held):
             return 0.0
         validation = data.take(held)

@@ -97,6 +97,8 @@ class PackedTrees:
         if len(data.schema) != self._n_features:
             raise ValueError(f"The trees are for {self._n_features} features, not {len(data.schema)}.")
         out = np.zeros((len(data), self.n_outputs))
+        if not len(data):  # A worker may hold none of the validation rows.
+            return out
         _ = data.by_row if data.is_sparse else data.values  # Converted once, before the threads need it.
         if len(data) * (len(self._trees) + self._layout.n_slots) < 200_000:
             self._predict(data, slice(0, len(data)), statistics, out)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from ensemble_kit.data.binning import apply_bins, find_bins
-from ensemble_kit.distributed.bins import Sketch
+from ensemble_kit.distributed.sketch import Sketch
 
 
 def bins_of(values, n_parts, max_bins=255):

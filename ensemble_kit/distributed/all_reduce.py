@@ -28,7 +28,7 @@ class PeerLost(CancelledError):
     """Another worker has gone. It is a cancellation, so that no learner is blamed."""
 
 
-class Exchange(Workers):
+class AllReduce(Workers):
     """One of the tasks with `keys`, connected to its partners."""
 
     is_local = False
@@ -38,29 +38,35 @@ class Exchange(Workers):
         self._rank = rank = keys.index(task.key)
         # Ranks past the greatest power of two hand their sums to one below it, and get the total back.
         n_paired = 1 << len(keys).bit_length() - 1
-        self._is_guest = rank >= n_paired
-        self._guest_or_host = rank ^ n_paired if rank ^ n_paired < len(keys) else None
+        self._is_unpaired = rank >= n_paired
+        self._extra_partner = rank ^ n_paired if rank ^ n_paired < len(keys) else None
         self._partners = (
-            [] if self._is_guest else [rank ^ 1 << bit for bit in range(n_paired.bit_length() - 1)]
+            [] if self._is_unpaired else [rank ^ 1 << bit for bit in range(n_paired.bit_length() - 1)]
         )
         self._comms: dict[int, Comm] = {}
 
     @classmethod
     @contextlib.contextmanager
-    def between(cls, task: RunningTask, keys: list[str]) -> Iterator["Exchange"]:
+    def between(cls, task: RunningTask, keys: list[str]) -> Iterator["AllReduce"]:
         with asyncio.Runner(loop_factory=asyncio.SelectorEventLoop) as runner:
-            exchange = cls(task, keys, runner.get_loop())
+            workers = cls(task, keys, runner.get_loop())
             try:
-                exchange._watch()
-                exchange._run(exchange._meet())
-                yield exchange
+                workers._watch()
+                workers._run(workers._connect())
+                yield workers
             finally:
-                runner.run(exchange._hang_up())
+                runner.run(workers._close())
 
     def sum(self, sums: Sums) -> Sums:
         total: Any = np.array(sums, dtype=float, order="C")
         self.sum_in_place(total.reshape(-1))
         return total[()]
+
+    def sum_before(self, count: int) -> int:
+        counts = np.zeros(len(self._keys), dtype=np.int64)
+        counts[self._rank] = count
+        self.sum_in_place(counts)
+        return int(counts[: self._rank].sum())
 
     def pool(self, y: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return np.array([self.sum(weights @ y) / self.sum(weights.sum())]), np.ones(1)
@@ -90,26 +96,25 @@ class Exchange(Workers):
         self._watch()
 
     async def _add_up(self, sums: np.ndarray) -> None:
-        outsider = None if self._guest_or_host is None else self._comms[self._guest_or_host]
-        if outsider is not None and self._is_guest:
-            await _send(outsider, sums)
-            sums[...] = await _receive(outsider, sums)
+        extra = None if self._extra_partner is None else self._comms[self._extra_partner]
+        if extra is not None and self._is_unpaired:
+            await _send(extra, sums)
+            sums[...] = await _receive(extra, sums)
             return
-        if outsider is not None:
-            sums += await _receive(outsider, sums)
+        if extra is not None:
+            sums += await _receive(extra, sums)
         for partner in self._partners:
             sending = _send(self._comms[partner], sums)
-            theirs = await _receive(
-                self._comms[partner], sums
-            )  # First: both may have more to send than fits.
+            # Receive first: both may have more to send than the buffers hold.
+            theirs = await _receive(self._comms[partner], sums)
             await sending  # This loop stands still between exchanges, so nothing may be left in its queue.
             sums += theirs
-        if outsider is not None:
-            await _send(outsider, sums)
+        if extra is not None:
+            await _send(extra, sums)
 
-    async def _meet(self) -> None:
-        """Post an address, wait for everyone's, and call the partners of lower rank."""
-        peers = self._partners + ([] if self._guest_or_host is None else [self._guest_or_host])
+    async def _connect(self) -> None:
+        """Post an address, wait for everyone's, and connect to the partners of lower rank."""
+        peers = self._partners + ([] if self._extra_partner is None else [self._extra_partner])
         if not peers:
             return
         worker, callers = self._task.worker, {self._keys[peer]: peer for peer in peers if peer > self._rank}
@@ -142,13 +147,13 @@ class Exchange(Workers):
                 await asyncio.sleep(0.001)
 
     def _swap_addresses(self, own: str) -> dict[str, str]:
-        job_state, pause = [self._keys[0], "addresses"], 0.002
-        self._task.post([*job_state, self._task.key], own)
-        while len(addresses := self._task.read(job_state) or {}) < len(self._keys):
+        path, pause = [self._keys[0], "addresses"], 0.002
+        self._task.post([*path, self._task.key], own)
+        while len(addresses := self._task.read(path) or {}) < len(self._keys):
             time.sleep(pause := min(1.2 * pause, _CHECK_SECONDS))
         return addresses
 
-    async def _hang_up(self) -> None:
+    async def _close(self) -> None:
         for comm in self._comms.values():
             comm.abort()
 

@@ -9,14 +9,14 @@ from tests.distributed.tables import NO_DASHBOARD
 N_VALUES = 2_000_000  # More than a socket's buffers hold.
 
 
-def add_up(rank, exchange, first):
+def add_up(rank, workers, first):
     large, small = np.arange(N_VALUES) + (1 << 58) + rank, np.array([0.1 * rank, 1 / (3 + rank)])
-    exchange.sum_in_place(large)
-    exchange.sum_in_place(small)
+    workers.sum_in_place(large)
+    workers.sum_in_place(small)
     # Each shard puts its result's bits in a row of its own, for the first to show.
     everyone = np.zeros((8, 3), dtype=np.int64)
     everyone[rank] = *small.view(np.int64), large[-1]
-    exchange.sum_in_place(everyone)
+    workers.sum_in_place(everyone)
     return large[::1000], everyone
 
 
