@@ -191,6 +191,10 @@ class GradientBoostingClassifier(Classifier, GradientBoosting):
         )
         return loss.for_classes(len(self.classes_)) if hasattr(loss, "for_classes") else loss
 
+    def validation_loss(self, run: Run, data: Data) -> Callable[[np.ndarray], float]:
+        """The loss that it lowers, where `Classifier` would take the log loss."""
+        return GradientBoosting.validation_loss(self, run, data)
+
     @property
     def default_link(self) -> losses.Link:
         return losses.Link("softmax" if len(self.classes_) > 2 else "expit")

@@ -72,10 +72,8 @@ class Pilots:
         """The path that held-out rows favour."""
         rounds, n_held_out = [], 0
         for training, validation in self._splits(rules.MOST_PILOTS):
-            history, n_held_out = (
-                self._fit(training, validation).history_,
-                validation.workers.count(validation),
-            )
+            history = self._fit(training, validation).history_
+            n_held_out = validation.workers.count(validation)
             rounds.append(rules.rounds_needed(history, n_held_out, training.classes is not None))
             if rules.has_enough_pilots(rounds, n_held_out):
                 break
