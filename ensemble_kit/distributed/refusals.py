@@ -7,6 +7,7 @@ import numpy as np
 
 from ensemble_kit.core import Ensemble
 from ensemble_kit.core.settings import is_auto
+from ensemble_kit.ensembles.bagging import Bagging
 from ensemble_kit.ensembles.gradient_boosting import GradientBoosting
 from ensemble_kit.learners.tree import TreeSettings
 
@@ -19,7 +20,7 @@ def refuse(what: str, reason: str) -> NoReturn:
 
 def check_model(model: object) -> None:
     # A subclass does not inherit this: its hooks might take one worker's rows for all the rows.
-    if not vars(type(model)).get("is_distributable"):
+    if not (isinstance(model, GradientBoosting | Bagging) and vars(type(model)).get("is_distributable")):
         refuse(
             type(model).__name__,
             "only ensemble_kit's own gradient boosting, bagging and forests learn from rows on several "
