@@ -35,7 +35,11 @@ class MedianLeaves(ek.losses.SquaredError):
         (ek.StackingRegressor([("tree", ek.DecisionTreeRegressor())]), "StackingRegressor"),
         (ek.DecisionTreeRegressor(), "DecisionTreeRegressor"),
         (Derived(), "Derived"),
-        *((Booster(loss=name), f"loss='{name}'") for name in ("absolute_error", "huber", "quantile")),
+        *(
+            (Booster(loss=name), f"loss='{name}'")
+            for name in ("absolute_error", "huber", "quantile", "normal", "lognormal", "negative_binomial")
+        ),
+        (Booster(loss="quantile", quantile=[0.1, 0.9]), "loss=.quantile."),
         (Booster(loss=ek.losses.Quantile(0.9)), r"loss=Quantile\(.*\)"),
         (Booster(loss=Undeclared()), "loss=<.*Undeclared.*>"),
         (Booster(loss=MedianLeaves()), r"loss=MedianLeaves\(\)"),
