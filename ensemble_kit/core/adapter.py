@@ -9,16 +9,15 @@ from typing import Any
 import attrs
 import numpy as np
 import sklearn
-from sklearn.frozen import FrozenEstimator
 
+from ensemble_kit.core import inner_models
 from ensemble_kit.core.errors import LearnerError
 from ensemble_kit.core.estimator import Estimator
-from ensemble_kit.core.explaining import Explainable
+from ensemble_kit.core.exporting import OnnxTable, Tensor
 from ensemble_kit.core.learner_settings import fresh_copy, seed_names, settings_of, with_settings
 from ensemble_kit.core.members import MemberView
 from ensemble_kit.core.numbered_labels import NumberedLabels, may_number_labels
 from ensemble_kit.core.sampling import by_weight
-from ensemble_kit.core.votes import vote
 from ensemble_kit.data.containers import take_columns, take_rows
 from ensemble_kit.data.dataset import Data
 from ensemble_kit.data.schema import Schema
@@ -26,8 +25,7 @@ from ensemble_kit.data.validation import label_positions
 from ensemble_kit.losses.adapter import flat
 from ensemble_kit.losses.links import Link
 from ensemble_kit.protocols import FastLearner, Task
-from ensemble_kit.trees.tree import constant_tree
-from ensemble_kit.trees.tree_sum import InnerColumns, NotASumOfTrees, TreeSum
+from ensemble_kit.trees.tree_sum import TreeSum
 
 
 def as_fast(learner: Any, regresses: bool = False) -> FastLearner:
@@ -229,30 +227,10 @@ class AdaptedMember:
 
     def as_trees(self, schema: Schema, link: Link | None = None) -> TreeSum:
         """The trees whose sum is the output or, given a link, whose sum gives the output through that."""
-        if self.constant is not None and link is None:
-            return TreeSum.of(constant_tree(schema, np.arange(self.n_outputs) == self.constant), schema)
-        learner = self.learner.estimator if type(self.learner) is FrozenEstimator else self.learner
-        name = type(learner).__name__
-        if not isinstance(learner, Explainable):
-            raise NotASumOfTrees(f"{name} is not a tree that can be read")
-        total = learner.scores_as_trees().inside(self.inner_columns(schema))
-        if learner.combination()[1].link != link or self.gives_scores:
-            how = "is not linear in its trees" if link is None else "has another link than the outer loss"
-            raise NotASumOfTrees(f"what the inner {name} predicts {how}")
-        if self.classes is None or link is not None:
-            return TreeSum.add([total], [self.scale])
-        if total.n_outputs != len(learner.classes_):
-            raise NotASumOfTrees(f"the inner {name} has no score for each class")
-        to_outer = np.eye(self.n_outputs)[label_positions(learner.classes_, self.classes)]
-        return total.transformed(vote if self.votes else None).times(to_outer)
+        return inner_models.as_trees(self, schema, link)
 
-    def inner_columns(self, schema: Schema) -> InnerColumns:
-        """Those of a learner of ours. One that was fitted elsewhere may have them in another order."""
-        theirs = self.learner.schema_
-        if theirs.has_names and schema.has_names:
-            positions = {name: position for position, name in enumerate(schema.names)}
-            return InnerColumns(theirs, np.array([positions[name] for name in theirs.names]))
-        return InnerColumns(theirs, np.arange(len(schema)) if self.features is None else self.features)
+    def write_onnx(self, table: OnnxTable) -> Tensor:
+        return inner_models.write_onnx(self, table)
 
     def _numbers(self, data: Data, method: str, X: Any, width: int) -> np.ndarray:
         values = _explained(data, getattr(self.learner, method), X)

@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.base import is_classifier
 
 from ensemble_kit.core.ensemble import Ensemble
 from ensemble_kit.core.estimator import estimator_class
@@ -17,6 +18,8 @@ from ensemble_kit.core.splitting import Split, Splitter, checked_groups, folds_o
 from ensemble_kit.core.validation import Validation
 from ensemble_kit.data.containers import Table
 from ensemble_kit.data.dataset import Data
+from ensemble_kit.jit.parallel import threads
+from ensemble_kit.trees.tree_sum import TreeSum
 
 
 @estimator_class
@@ -99,6 +102,21 @@ class Boosting(Ensemble):
     def scorer_on(self, data: Data) -> Callable[..., float]:
         """`scoring` of these rows, as a function of a model. Any keywords go on to the scorer."""
         return scorer_on(self.scoring, data)
+
+    def apply(self, X: Table) -> np.ndarray:
+        """(n, n_rounds, n_trees) the node that each row ends in, in each tree of each round.
+
+        As in scikit-learn, a regressor with one tree in a round has no last axis.
+        """
+        data = self.read(X)
+        rounds = [TreeSum.of(member, self.schema_) for member in self.committee_.members]
+        if not all(one.is_plain and len(one.terms) == len(rounds[0].terms) for one in rounds):
+            raise ValueError("apply needs members that are trees, and not whole models.")
+        with threads(self.n_jobs):
+            nodes = np.array([[term.tree.apply(data) for term in one.terms] for one in rounds]).transpose(
+                2, 0, 1
+            )
+        return nodes[:, :, 0] if nodes.shape[2] == 1 and not is_classifier(self) else nodes
 
     def split(self, run: Run, seed: int) -> tuple[np.ndarray, np.ndarray]:
         """The positions in `run.data` of training and validation rows."""

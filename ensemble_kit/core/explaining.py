@@ -1,4 +1,4 @@
-"""`shap_values` and `expected_value_`, for any estimator that turns out to be a sum of trees."""
+"""`shap_values`, `expected_value_` and `explain`, for any estimator that turns out to be a sum of trees."""
 
 from typing import TYPE_CHECKING
 
@@ -7,12 +7,15 @@ import numpy as np
 from ensemble_kit.core.aggregation import Aggregation
 from ensemble_kit.core.committee import Committee
 from ensemble_kit.data.containers import Table
+from ensemble_kit.data.schema import Schema
 from ensemble_kit.jit.parallel import threads
 from ensemble_kit.trees.shap.explainer import Explainer
 from ensemble_kit.trees.tree_sum import NotASumOfTrees, TreeSum
 
 # The mixin goes with an `Estimator`. As its subclass, it would hide the settings of a base listed later.
 if TYPE_CHECKING:
+    import shap
+
     from ensemble_kit.core.estimator import Estimator as _WithEstimator
 else:
     _WithEstimator = object
@@ -46,6 +49,27 @@ class Explainable(_WithEstimator):
             values = explainer.values(data)
         return values[:, :, 0] if values.shape[2] == 1 else values
 
+    def explain(self, X: Table) -> "shap.Explanation":
+        """`shap_values` with the rows and their names, for the plots of the shap package."""
+        try:
+            import shap
+        except ImportError as error:
+            raise ImportError('explain needs the shap package: pip install "ensemble_kit[shap]".') from error
+
+        values, data = self.shap_values(X), self.read(X)
+        numbers = np.column_stack([data.column(feature) for feature in range(len(data.schema))])
+        labels = getattr(self, "classes_", range(values.shape[-1]))
+        return shap.Explanation(
+            values,
+            base_values=np.full((len(data), *values.shape[2:]), self.expected_value_),
+            data=numbers,
+            display_data=None if data.schema.all_numbers else _readable(numbers, data.schema),
+            feature_names=[
+                str(name) if data.schema.has_names else f"x[{name}]" for name in data.schema.names
+            ],
+            output_names=list(map(str, labels)) if values.ndim == 3 else None,
+        )
+
     @property
     def expected_value_(self) -> float | np.ndarray:
         """What `shap_values` start from: the mean of the leaves, by the training weight that reached each."""
@@ -66,6 +90,19 @@ class Explainable(_WithEstimator):
             raise NotASumOfTrees(
                 f"SHAP needs a sum or mean of trees, and this {type(self).__name__} is not one: {error}."
             ) from None
+
+
+def _readable(numbers: np.ndarray, schema: Schema) -> np.ndarray:
+    """The rows with categories and dates as text."""
+    shown = numbers.astype(object)
+    for feature, column in enumerate(schema.columns):
+        values = numbers[:, feature]
+        if column.categories is not None:
+            names = np.array([*map(str, column.categories), "missing"], dtype=object)
+            shown[:, feature] = names[np.nan_to_num(values, nan=-1).astype(np.intp)]
+        elif column.kind == "date":
+            shown[:, feature] = np.datetime_as_string(values.astype("datetime64[s]"), unit="auto")
+    return shown
 
 
 def overridden_prediction(model: object) -> str | None:

@@ -7,6 +7,7 @@ from typing import Any
 import attrs
 import numpy as np
 
+from ensemble_kit.core.exporting import OnnxTable, Tensor
 from ensemble_kit.core.rules import ReadableTree
 from ensemble_kit.data.containers import Table, as_table
 from ensemble_kit.data.dataset import Data
@@ -29,6 +30,9 @@ class SideBySide:
 
     def as_trees(self, schema: Schema) -> TreeSum:
         return TreeSum.add([TreeSum.of(part, schema) for part in self.parts], stride=1)
+
+    def write_onnx(self, table: OnnxTable) -> Tensor:
+        return table.side_by_side(self.parts)
 
     @property
     def pack(self) -> Callable[..., Member]:

@@ -6,9 +6,11 @@ from typing import Any, Self
 import attrs
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy.linalg import block_diag
 
 from ensemble_kit.core import Aggregation, Ballot, Classifier, Regressor, Run, Turn, estimator_class
 from ensemble_kit.core.adapter import Adapter, adapt_fitted
+from ensemble_kit.core.exporting import OnnxTable, Tensor
 from ensemble_kit.core.loops import spread_turns
 from ensemble_kit.core.settings import (
     BOOLEAN,
@@ -138,6 +140,13 @@ class Stacking(NamedEnsemble):
     def aggregate(self, ballot: Ballot) -> np.ndarray:
         return self.final_member_.output(self._stack(ballot.data, ballot.side_by_side()))
 
+    def write_onnx(self, table: OnnxTable) -> Tensor:
+        features = self._write_features(table, table.side_by_side(self.committee_.members))
+        return table.after(features, keeps_columns=self.passthrough_).output(self.final_member_)
+
+    def _write_features(self, table: OnnxTable, outputs: Tensor) -> Tensor:
+        return outputs
+
     @property
     def final_estimator_(self) -> Any:
         self._check_fitted()
@@ -164,6 +173,16 @@ class StackingClassifier(Classifier, Stacking):
         if by_member.shape[2] == 2:  # The first class adds nothing.
             return np.ascontiguousarray(by_member[:, :, 1])
         return by_member.reshape(len(outputs), -1)
+
+    def _write_features(self, table: OnnxTable, outputs: Tensor) -> Tensor:
+        """`_features` is linear in the logarithms, so a matrix does the rest."""
+        k = len(self.classes_)
+        floors = getattr(self, "probability_floors_", np.zeros(len(self.names_)))
+        logs = table.apply("Log", table.apply("Max", outputs.name, floors.repeat(k)))
+        values = table.apply("Where", floors.repeat(k) > 0, logs, outputs.name)
+        centring = np.eye(k) - (np.eye(k)[:, :1] if k == 2 else 1 / k)
+        matrix = block_diag(*((centring if floor else np.eye(k))[:, int(k == 2) :] for floor in floors))
+        return Tensor(table.apply("MatMul", values, matrix), matrix.shape[1])
 
     def _default_final(self, members: list[Member], outputs: np.ndarray) -> Any:
         from ensemble_kit.learners.logistic import SteadyLogisticRegression

@@ -9,6 +9,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
 from ensemble_kit.core.adapter import AdaptedMember, Adapter, adapt_fitted
+from ensemble_kit.core.exporting import NotExportable, OnnxTable, Tensor
 from ensemble_kit.data.dataset import Data
 from ensemble_kit.data.schema import Schema
 from ensemble_kit.losses.links import Link, has_log_link
@@ -123,6 +124,21 @@ class StartingPoint:
         trees = self.model.as_trees(schema)
         is_narrow = trees.n_outputs < total.n_outputs
         return TreeSum.add([total, trees.times(self._is_location[None]) if is_narrow else trees])
+
+    def write_onnx(self, table: OnnxTable) -> Tensor:
+        """For a model whose scores are not trees."""
+        n_scores, output = len(self.constant), table.output(self.model)
+        width = min(output.width, n_scores)
+        scores = Tensor(table.apply("Gather", output.name, np.arange(-width, 0), axis=1), width)
+        if hasattr(self.loss, "link"):
+            link = getattr(self.loss, "inverse_link", None)
+            if not isinstance(link, Link):
+                raise NotExportable(f"its init goes through the link of {type(self.loss).__name__}")
+            scores = table.unlinked(scores, link)
+        rest = table.output(attrs.evolve(self, model=None))
+        return Tensor(
+            table.apply("Add", table.apply("Mul", scores.name, self._is_location), rest.name), n_scores
+        )
 
 
 def _feature(data: Data, key: str | int | None, setting: str) -> int | None:

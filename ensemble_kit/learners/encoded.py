@@ -2,12 +2,14 @@
 
 from typing import Any, Self
 
+import attrs
 import numpy as np
 from sklearn.utils import ClassifierTags, RegressorTags
 from sklearn.utils.metaestimators import available_if
 
 from ensemble_kit.core.adapter import Adapter
 from ensemble_kit.core.estimator import Estimator, estimator_class
+from ensemble_kit.core.exporting import OnnxTable, Tensor
 from ensemble_kit.core.learner_settings import kind_of
 from ensemble_kit.core.scoring import Scorable
 from ensemble_kit.core.settings import COLLECTION, LEARNER, NONE, SEED, draw_seed, fitted, setting
@@ -91,6 +93,13 @@ class Encoded(Scorable, Estimator):
         if self.member_.constant is not None:
             return np.zeros(len(numbers))
         return np.asarray(self.estimator_.decision_function(numbers.X))
+
+    def write_onnx(self, table: OnnxTable) -> Tensor:
+        return table.encoded(self.encoding_).output(self.member_)
+
+    def write_onnx_scores(self, table: OnnxTable) -> Tensor:
+        """`decision_function`, with a score for each class."""
+        return table.encoded(self.encoding_).output(attrs.evolve(self.member_, gives_scores=True))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

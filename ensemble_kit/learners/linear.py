@@ -1,12 +1,11 @@
 """A linear learner. Boosted, it converges to the generalised linear model of the loss."""
 
-from typing import Any
-
 import attrs
 import numpy as np
 from scipy import sparse
 
 from ensemble_kit.core.estimator import estimator_class
+from ensemble_kit.core.exporting import OnnxTable, Tensor
 from ensemble_kit.core.settings import check_settings, number, setting
 from ensemble_kit.data.dataset import Data
 from ensemble_kit.data.limits import check_limit
@@ -44,7 +43,7 @@ class LinearRegressor(StandaloneRegressor):
         return coefficients[0] if len(coefficients) == 1 else coefficients
 
     @property
-    def intercept_(self) -> Any:
+    def intercept_(self) -> float | np.ndarray:
         self._check_fitted()
         encoding = self.member_.encoding
         means = (
@@ -62,17 +61,20 @@ class LinearMember:
     def output(self, data: Data) -> np.ndarray:
         return steady_product(_encoded(data, self.encoding), self.coefficients) + self.intercepts
 
+    def write_onnx(self, table: OnnxTable) -> Tensor:
+        return table.encoded(self.encoding).linear(self.coefficients, self.intercepts)
+
     def importances(self, n_features: int) -> np.ndarray:
         """The squares of the standardised coefficients."""
         return np.bincount(self.encoding.features, (self.coefficients**2).sum(axis=1), n_features)
 
 
-def _encoded(data: Data, encoding: NumericEncoding) -> Any:
+def _encoded(data: Data, encoding: NumericEncoding) -> np.ndarray | sparse.csr_array:
     """Members of one fit share an encoding, and so this work."""
     return data.cached(NumericEncoding, lambda: encoding.transform(data), encoding)
 
 
-def steady_product(numbers: Any, coefficients: np.ndarray) -> np.ndarray:
+def steady_product(numbers: np.ndarray | sparse.csr_array, coefficients: np.ndarray) -> np.ndarray:
     """A matrix product that, unlike BLAS, adds a row's terms in the same order in any batch."""
     if sparse.issparse(numbers):
         return numbers @ coefficients
@@ -82,7 +84,7 @@ def steady_product(numbers: Any, coefficients: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _multiply(columns: Any, coefficients: Any, sums: Any) -> None:
+def _multiply(columns: np.ndarray, coefficients: np.ndarray, sums: np.ndarray) -> None:
     for output in range(len(sums)):
         total = sums[output]
         for position in range(len(columns)):
@@ -98,7 +100,8 @@ class LinearTrainer:
         self.encoding = NumericEncoding.fit(data)
         check_limit(len(self.encoding.features), MAX_COLUMNS, "encoded columns for LinearRegressor")
         self.numbers = _encoded(data, self.encoding)
-        self._last: tuple[Any, Any] = (None, None)
+        #: The columns in use and their factorisation, from the last task that had the rows' own weights.
+        self._last: tuple[np.ndarray, tuple[np.ndarray, np.ndarray]] | None = None
 
     def fit_member(self, task: Task, out: np.ndarray | None = None) -> LinearMember:
         """On a gradient, the rows keep their own weights, so one factorisation serves every round, and a
@@ -111,10 +114,11 @@ class LinearTrainer:
         used = (
             np.ones(len(features), dtype=bool) if task.features is None else np.isin(features, task.features)
         )
-        key, solved = self._last
-        if key is None or key[0] is not weights or not np.array_equal(key[1], used):
-            solved = self._factorise(weights, used)
-            self._last = (weights, used) if weights is self.data.weights else None, solved
+        last, has_own_weights = self._last, weights is self.data.weights
+        is_known = has_own_weights and last is not None and np.array_equal(last[0], used)
+        solved = last[1] if last and is_known else self._factorise(weights, used)
+        if has_own_weights:
+            self._last = used, solved
         means, inverse = solved
         mean_target = targets.sum(axis=0) / weights.sum()
         coefficients = np.zeros((len(features), targets.shape[1]))
@@ -132,7 +136,7 @@ class LinearTrainer:
         means = self.numbers.T @ weights / weights.sum()
         numbers = self.numbers if used.all() else self.numbers[:, used]
         if sparse.issparse(numbers):
-            gram = (numbers.T @ numbers.multiply(weights[:, None])).toarray()
+            gram = (numbers.T @ sparse.csc_matrix(numbers).multiply(weights[:, None])).toarray()
         else:
             gram = numbers.T @ (numbers * weights[:, None])
         scale = np.trace(gram)

@@ -9,8 +9,10 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.extmath import softmax
 from sklearn.utils.validation import validate_data
 
+from ensemble_kit.core.scikit_learn import LinearModel
 from ensemble_kit.data.validation import distinct_labels
 from ensemble_kit.learners.linear import steady_product
+from ensemble_kit.losses import Link
 
 # Penalties on the squares, beside the log loss summed over the rows.
 _WEIGHT_PENALTY, _INTERCEPT_PENALTY, _OTHER_PENALTY = 0.1, 1.0, 100.0
@@ -67,6 +69,11 @@ class SteadyLogisticRegression(ClassifierMixin, BaseEstimator):
         # Row-major, or the softmax would add up a lone row in another order than a row among others.
         scores = np.ascontiguousarray(steady_product(X, self.coef_.T) + self.intercept_)
         return scores[:, 0] if scores.shape[1] == 1 else scores
+
+    def as_linear_model(self) -> LinearModel:
+        return LinearModel(
+            self.coef_.T, self.intercept_, Link("expit" if len(self.coef_) == 1 else "softmax")
+        )
 
     def predict_proba(self, X: Any) -> np.ndarray:
         scores = self.decision_function(X)

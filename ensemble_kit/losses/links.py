@@ -9,7 +9,7 @@ import numpy as np
 from ensemble_kit.jit.compiling import inline, kernel
 from ensemble_kit.jit.elementary import exp
 
-_LEAST_PROBABILITY = 1e-12
+LEAST_PROBABILITY = 1e-12
 
 
 @attrs.frozen
@@ -37,9 +37,9 @@ class Link:
                 raise ValueError(f"A log link needs positive predictions, not {predictions.min()}.")
             return np.log(predictions) / self.scale
         if self.function == "expit":
-            probabilities = np.clip(predictions, _LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
+            probabilities = np.clip(predictions, LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)
             return np.log(probabilities / (1 - probabilities)) / self.scale
-        return np.log(np.maximum(predictions, _LEAST_PROBABILITY)) / self.scale
+        return np.log(np.maximum(predictions, LEAST_PROBABILITY)) / self.scale
 
 
 @attrs.frozen

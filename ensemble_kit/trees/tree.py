@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 import attrs
 import numpy as np
 from numpy.typing import ArrayLike
+from scipy import sparse
 
 from ensemble_kit.data.dataset import Data
 from ensemble_kit.data.encoding import MAX_SET_LEVELS, Encoding
@@ -187,6 +188,17 @@ class Tree:
     def apply(self, data: Data) -> np.ndarray:
         """The node that each row ends in."""
         return self.with_leaf_numbers(self.leaf_nodes).output(data)[:, 0].astype(np.intp)
+
+    def decision_path(self, data: Data) -> sparse.csr_matrix:
+        """(n, n_nodes) 1 for each node that a row passes through."""
+        rows, nodes = [np.arange(len(data))], [self.apply(data)]
+        while (has_parent := nodes[-1] > 0).any():
+            rows.append(rows[-1][has_parent])
+            nodes.append(self.splits["node"][(nodes[-1][has_parent] - 1) // 2])
+        entries = np.concatenate(rows), np.concatenate(nodes)
+        return sparse.csr_matrix(
+            (np.ones_like(entries[0]), entries), shape=(len(data), 2 * self.n_leaves - 1)
+        )
 
     # The same splits, with other leaves.
 

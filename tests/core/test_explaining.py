@@ -3,6 +3,7 @@ import math
 from fractions import Fraction
 
 import attrs
+import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 from scipy import sparse
@@ -263,3 +264,36 @@ def test_any_other_model_is_refused_with_the_reason(model, cause):
 def test_an_unfitted_model_says_so():
     with pytest.raises(NotFittedError):
         ek.RandomForestRegressor().shap_values(X)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_explain_gives_what_the_plots_of_shap_take(target):
+    shap = pytest.importorskip("shap")
+    kind = ek.RandomForestRegressor if target in ("number", "pair") else ek.GradientBoostingClassifier
+    model = kind(**FEW).fit(X, TARGETS[target])
+    found = model.explain(X[X.columns[::-1]][:30])
+    np.testing.assert_allclose(found.values.sum(axis=1) + found.base_values, raw_score(model, X[:30]))
+    assert list(found.feature_names) == list(X.columns)
+    assert list(found.display_data[:, 3]) == list(X["town"][:30].astype(object).fillna("missing"))
+    if target == "three":
+        assert list(found.output_names) == list(model.classes_)
+    one = found[..., 1] if found.values.ndim == 3 else found
+    shap.plots.beeswarm(one, show=False)
+    plt.close("all")
+    labels = [
+        label.get_text()
+        for label in shap.plots.waterfall(one[0], show=False).figure.axes[0].get_yticklabels()
+    ]
+    plt.close("all")
+    assert any(f"{found.display_data[0, 3]} = town" in label for label in labels)
+
+
+def test_apply_on_boosting_has_the_shapes_of_scikit_learn():
+    regressor = ek.GradientBoostingRegressor(**FEW).fit(X, Y)
+    expected = np.column_stack([tree.apply(NEW) for tree in regressor.estimators_])
+    np.testing.assert_array_equal(regressor.apply(NEW), expected, strict=True)
+    assert ek.GradientBoostingClassifier(**FEW).fit(X, TARGETS["two"]).apply(NEW).shape == (len(NEW), 4, 1)
+    classifier = ek.GradientBoostingClassifier(**FEW).fit(X, TARGETS["three"])
+    np.testing.assert_array_equal(classifier.apply(NEW)[:, 3, 2], classifier.estimators_[3][2].apply(NEW))
+    with pytest.raises(ValueError, match="LinearMember"):
+        ek.GradientBoostingRegressor(ek.LinearRegressor(), **FEW).fit(X, Y).apply(NEW)

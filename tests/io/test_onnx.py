@@ -3,11 +3,17 @@ import onnx
 import onnxruntime
 import pandas as pd
 import pytest
+from scipy import sparse
+from sklearn import discriminant_analysis, linear_model, svm
+from sklearn.base import is_classifier
 from sklearn.exceptions import NotFittedError
+from sklearn.frozen import FrozenEstimator
 from sklearn.neighbors import KNeighborsRegressor
+from sklearn.svm import SVR
 
 import ensemble_kit as ek
-from tests.core.test_explaining import FEW, NEW, TARGETS, X, Y, nested_models
+from ensemble_kit.core import scikit_learn
+from tests.core.test_explaining import FEW, NEW, TARGETS, Doubled, X, Y, nested_models
 from tests.real_data import load_table
 from tests.samples import regression
 
@@ -62,6 +68,72 @@ def assert_agrees(model, X):
 )
 def test_the_runtime_agrees_on_missing_values_and_categories(model, target):
     assert_agrees(model.fit(X, TARGETS[target]), pd.concat([NEW, X], ignore_index=True))
+
+
+def other_models():
+    line, logistic = ek.LinearRegressor(l2_regularization=1), ek.Encoded(linear_model.LogisticRegression())
+    booster, forest = ek.GradientBoostingClassifier(**FEW), ek.RandomForestClassifier(**FEW)
+    classifiers = [("booster", booster), ("forest", forest), ("logistic", logistic)]
+    regressors = [("booster", ek.GradientBoostingRegressor(loss="normal", **FEW)), ("line", line)]
+    scored = [*classifiers, ("margins", ek.Encoded(linear_model.RidgeClassifier()))]
+    elsewhere = FrozenEstimator(ek.LinearRegressor().fit(X[["town", "size"]][:150], Y[:150]))
+    few_rows = {"max_samples": 3, "n_estimators": 12, "random_state": 0}
+    for target in ("two", "three"):
+        yield logistic, target
+        yield ek.StackingClassifier(scored, cv=2, random_state=0), target
+        yield ek.StackingClassifier(classifiers, cv=2, passthrough=True, random_state=0), target
+        yield ek.StackingClassifier(classifiers, cv=2, final_estimator=booster, passthrough=True), target
+        yield (
+            ek.StackingClassifier(classifiers, cv=2, final_estimator=linear_model.LogisticRegression()),
+            target,
+        )
+        yield ek.VotingClassifier(classifiers, voting="soft", weights=[1, 2, 3]), target
+        yield ek.VotingClassifier(scored, random_state=0), target
+        yield ek.GradientBoostingClassifier(line, **FEW), target
+        yield ek.GradientBoostingClassifier(init=logistic, **FEW), target
+    yield ek.BaggingClassifier(logistic, **few_rows), "three"
+    yield ek.BaggingClassifier(booster, max_features=3, **FEW), "three"
+    yield ek.AdaBoostClassifier(logistic, **FEW), "three"
+    yield ek.Encoded(ek.DecisionTreeClassifier(max_depth=3)), "three"
+    yield line, "pair"
+    yield ek.AdaBoostRegressor(n_estimators=9, random_state=0), "number"
+    yield ek.GradientBoostingRegressor(ek.Encoded(linear_model.Ridge()), init=elsewhere, **FEW), "number"
+    yield ek.StackingRegressor(regressors, cv=2, passthrough=True), "number"
+    yield (
+        ek.VotingRegressor([("stack", ek.StackingRegressor(regressors, cv=2)), ("line", elsewhere)]),
+        "number",
+    )
+
+
+@pytest.mark.parametrize(
+    ("model", "target"), list(other_models()), ids=lambda v: v if isinstance(v, str) else type(v).__name__
+)
+def test_the_runtime_agrees_on_stacks_votes_and_linear_members(model, target):
+    rows = pd.concat([NEW, X], ignore_index=True)
+    rows.loc[:1, "size"] = [np.inf, -np.inf]
+    assert_agrees(model.fit(X, TARGETS[target]), rows)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(
+    "name", sorted(scikit_learn._LINEAR | scikit_learn._LOGISTIC | scikit_learn._LOG_LINEAR)
+)
+def test_the_runtime_agrees_on_each_linear_model_of_scikit_learn(name):
+    kind = (vars(linear_model) | vars(svm) | vars(discriminant_analysis))[name]
+    X, y = regression(90)
+    for labels in (1 + (y > 0), 1 + (y > 0) + (y > 1)):
+        bagging = ek.BaggingClassifier if is_classifier(kind()) else ek.BaggingRegressor
+        assert_agrees(bagging(kind(), n_estimators=2, max_features=3, random_state=0).fit(X, labels), X)
+
+
+def test_a_linear_model_of_sparse_rows_and_an_init_under_a_log_link_are_exported():
+    X, y = regression()
+    X = np.where(X > 0, X, 0)
+    assert_agrees(ek.LinearRegressor().fit(sparse.csr_array(X), y), X)
+    booster = ek.GradientBoostingRegressor(
+        loss="gamma", init=ek.RandomForestRegressor(**FEW), offset=1, **FEW
+    )
+    assert_agrees(booster.fit(X, np.exp(y / 9)), X)
 
 
 @pytest.mark.parametrize(
@@ -144,8 +216,10 @@ class Cubic(ek.losses.SquaredError):
 @pytest.mark.parametrize(
     ("model", "cause"),
     [
-        (ek.AdaBoostRegressor(**FEW), "AdaBoostRegressor"),
-        (ek.LinearRegressor(), "LinearRegressor"),
+        (ek.Encoded(KNeighborsRegressor()), "KNeighborsRegressor"),
+        (ek.StackingRegressor([("line", ek.LinearRegressor())], final_estimator=SVR()), "SVR"),
+        (ek.BaggingRegressor(Doubled(), **FEW), "Doubled has its own `predict`"),
+        (ek.BaggingRegressor(linear_model.Ridge(), categorical_features=[0], **FEW), "Encoded"),
         (KNeighborsRegressor(), "KNeighborsRegressor"),
         (ek.BaggingRegressor(KNeighborsRegressor(), **FEW), "KNeighborsRegressor"),
         (ek.GradientBoostingRegressor(loss=Cubic(), **FEW), "Cubic"),

@@ -1,1 +1,1 @@
-"""The parts of an ONNX export: the graph, its inputs, and its trees."""
+"""The parts of an ONNX export: the graph, its inputs, its trees, and whole models."""

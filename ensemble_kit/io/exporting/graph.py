@@ -9,13 +9,10 @@ import onnx
 from onnx import helper, numpy_helper
 
 import ensemble_kit
+from ensemble_kit.core.exporting import NotExportable
 
 _ML = "ai.onnx.ml"
 _OPSETS = [helper.make_opsetid("", 18), helper.make_opsetid(_ML, 4)]
-
-
-class NotExportable(ValueError):
-    """A model holds something that the graph cannot express."""
 
 
 class Graph:
@@ -23,6 +20,7 @@ class Graph:
         self._graph = onnx.GraphProto()
         self._taken: set[str] = set()
         self._numbers = itertools.count()
+        self.n_tree_nodes = 0
 
     def input(self, name: str, element: int, width: int) -> str:
         """Declare all inputs first: they keep their names, and everything else gives way."""
@@ -39,8 +37,11 @@ class Graph:
         self._graph.node.append(helper.make_node("Identity", [value], [name]))
         self._graph.output.append(helper.make_tensor_value_info(name, element, [None, *shape]))
 
-    def apply(self, operator: str, *inputs: Any, n_results: int = 1, **attributes: Any) -> str:
-        """Add an operator, and name its first result. Inputs that are not names become constants."""
+    def apply(self, operator: str, *inputs: Any, **attributes: Any) -> str:
+        """Add an operator, and return its result's name. Inputs that are not names become constants."""
+        return self.apply_all(operator, 1, *inputs, **attributes)[0]
+
+    def apply_all(self, operator: str, n_results: int, *inputs: Any, **attributes: Any) -> list[str]:
         names = [value if isinstance(value, str) else self._constant(value) for value in inputs]
         results = [self._free(f"{operator}_{next(self._numbers)}") for _ in range(n_results)]
         node = self._graph.node.add(op_type=operator, input=names, output=results)
@@ -53,7 +54,7 @@ class Graph:
                 node.attribute.add(name=name, type=onnx.AttributeProto.INTS, ints=value.tolist())
             else:
                 node.attribute.append(helper.make_attribute(name, value))
-        return results[0]
+        return results
 
     def finish(self, name: str) -> onnx.ModelProto:
         self._graph.name = name

@@ -3,13 +3,16 @@
 import functools
 import numbers
 from collections.abc import Sequence
+from typing import Any, Self
 
 import attrs
 import numpy as np
 from onnx import TensorProto
 
+from ensemble_kit.core.exporting import NotExportable, Tensor
+from ensemble_kit.data.numeric import NumericEncoding
 from ensemble_kit.data.schema import Column, Schema
-from ensemble_kit.io.exporting.graph import Graph, NotExportable
+from ensemble_kit.io.exporting.graph import Graph
 from ensemble_kit.trees.tree_sum import InnerColumns
 
 
@@ -65,16 +68,18 @@ class _Source:
         return self._positions[column]
 
 
-@attrs.frozen(eq=False)
+@attrs.frozen(eq=False, slots=False)
 class Inputs:
     """A model's table, inside the graph."""
 
     graph: Graph
     schema: Schema
     _sources: Sequence[_Source]
+    _whole: str | None = None  #: the tensor whose columns they are, if it holds just those, as numbers
+    _encoded: dict[NumericEncoding, Any] = attrs.field(factory=dict, init=False)
 
     @classmethod
-    def declare(cls, graph: Graph, schema: Schema) -> "Inputs":
+    def declare(cls, graph: Graph, schema: Schema) -> Self:
         """One (n, 1) input for each named column, or one (n, n_features) input `X` for an array."""
         are_text = list(map(_is_text, schema.columns))
         if schema.has_names:
@@ -88,10 +93,54 @@ class Inputs:
             sources = [_Source(graph, table, is_text, feature) for feature in range(len(schema))]
         return cls(graph, schema, sources)
 
-    def inner(self, columns: InnerColumns | None) -> "Inputs":
+    def apply(self, operator: str, *inputs: Any, **attributes: Any) -> str:
+        return self.graph.apply(operator, *inputs, **attributes)
+
+    def after(self, numbers: Tensor, keeps_columns: bool) -> Self:
+        columns = [Column(position) for position in range(numbers.width)]
+        sources = [_Source(self.graph, numbers.name, position=column.name) for column in columns]
+        if keeps_columns:
+            columns, sources = [*columns, *self.schema.columns], [*sources, *self._sources]
+        schema = Schema(tuple(columns), has_names=False)
+        return type(self)(self.graph, schema, sources, None if keeps_columns else numbers.name)
+
+    def encoded(self, encoding: NumericEncoding) -> Self:
+        if encoding not in self._encoded:  # The members of one fit share it.
+            self._encoded[encoding] = self.after(self._encode(encoding), keeps_columns=False)
+        return self._encoded[encoding]
+
+    def _encode(self, encoding: NumericEncoding) -> Tensor:
+        apply, marks = self.apply, encoding.marks
+        means, spreads, least, greatest = encoding.statistics[encoding.features].T
+        values = apply("Gather", self._matrix, encoding.features, axis=1)
+        is_present = apply("Equal", values, values)
+        numbers = apply("Where", is_present, values, means)
+        for infinity, nearest in ((-np.inf, least), (np.inf, greatest)):
+            numbers = apply("Where", apply("Equal", values, infinity), nearest, numbers)
+        numbers = apply("Div", numbers if encoding.is_sparse else apply("Sub", numbers, means), spreads)
+        is_marked = apply(
+            "Or",
+            apply("Equal", values, np.where(marks < 0, np.nan, marks)),
+            apply("And", apply("Not", is_present), marks < 0),
+        )
+        indicators = apply("Cast", is_marked, to=TensorProto.DOUBLE)
+        return Tensor(apply("Where", np.isnan(marks), numbers, indicators), len(marks))
+
+    @functools.cached_property
+    def _matrix(self) -> str:
+        return self._whole or self.apply("Concat", *map(self.column, range(len(self.schema))), axis=1)
+
+    def linear(self, coefficients: np.ndarray, intercepts: np.ndarray) -> Tensor:
+        return Tensor(
+            self.apply("Add", self.apply("MatMul", self._matrix, coefficients), intercepts), len(intercepts)
+        )
+
+    def inner(self, columns: InnerColumns | None) -> Self:
         if columns is None:
             return self
-        return Inputs(self.graph, columns.schema, [self._sources[feature] for feature in columns.features])
+        return type(self)(
+            self.graph, columns.schema, [self._sources[feature] for feature in columns.features]
+        )
 
     def column(self, feature: int) -> str:
         """(n, 1) doubles, as `Data.column` gives them."""

@@ -6,18 +6,22 @@ from ensemble_kit.io.exporting.graph import Graph
 from ensemble_kit.losses.links import LocationLink
 
 
-def add_location_outputs(graph: Graph, link: LocationLink, scores: str, n_scores: int) -> None:
-    """`prediction`, and then the ascending `quantiles`, or else a distribution's `scores`."""
-    prediction = location = graph.apply("Gather", scores, [0], axis=1)
+def add_prediction(graph: Graph, link: LocationLink, scores: str) -> str:
+    """(n, 1) the link's result."""
+    prediction = graph.apply("Gather", scores, [0], axis=1)
     if link.function == "lognormal":
         variance = graph.apply("Exp", graph.apply("Mul", graph.apply("Gather", scores, [1], axis=1), 2.0))
-        prediction = graph.apply("Add", location, graph.apply("Div", variance, 2.0))
-    if link.function != "identity":
-        prediction = graph.apply("Exp", prediction)
-    graph.output("prediction", graph.apply("Squeeze", prediction, [1]), float)
+        prediction = graph.apply("Add", prediction, graph.apply("Div", variance, 2.0))
+    return prediction if link.function == "identity" else graph.apply("Exp", prediction)
+
+
+def add_location_outputs(graph: Graph, link: LocationLink, scores: str, n_scores: int) -> None:
+    """`prediction`, and then the ascending `quantiles`, or else a distribution's `scores`."""
+    graph.output("prediction", graph.apply("Squeeze", add_prediction(graph, link, scores), [1]), float)
     if not link.levels:
         return graph.output("scores", scores, float, [n_scores])
     sides = np.sign(np.array(link.levels) - 0.5)
     distances = graph.apply("Mul", graph.apply("Max", graph.apply("Mul", scores, sides), 0.0), sides)
-    ascending = graph.apply("TopK", distances, [n_scores], n_results=2, largest=0)
+    ascending, _ = graph.apply_all("TopK", 2, distances, [n_scores], largest=0)
+    location = graph.apply("Gather", scores, [0], axis=1)
     graph.output("quantiles", graph.apply("Add", location, ascending), float, [n_scores])

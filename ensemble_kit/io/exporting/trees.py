@@ -3,8 +3,8 @@
 import numpy as np
 from onnx import TensorProto
 
+from ensemble_kit.core.exporting import NotExportable
 from ensemble_kit.data.encoding import Encoding
-from ensemble_kit.io.exporting.graph import NotExportable
 from ensemble_kit.io.exporting.inputs import Inputs
 from ensemble_kit.trees.linear_leaves import JoinedLeaves
 from ensemble_kit.trees.tree import Tree
@@ -124,13 +124,13 @@ class _Slots:
         self._inputs = inputs
         self.tensors: list[str] = []
         self._numbers: dict[tuple[int, bool, bytes], int] = {}
-        self._n_nodes = 0
 
     def reserve(self, n_nodes: int) -> None:
-        self._n_nodes += n_nodes
-        if self._n_nodes > MAX_NODES:
+        graph = self._inputs.graph
+        graph.n_tree_nodes += n_nodes
+        if graph.n_tree_nodes > MAX_NODES:
             raise NotExportable(
-                f"its trees need {self._n_nodes:,} nodes or more, and the limit is {MAX_NODES:,}"
+                f"its trees need {graph.n_tree_nodes:,} nodes or more, and the limit is {MAX_NODES:,}"
             )
 
     def number(self, encoding: Encoding, column: int) -> int:
