@@ -8,6 +8,7 @@ import numpy as np
 from numpy import uint64 as unsigned
 
 from ensemble_kit.data.encoding import N_STATISTIC_LEVELS, Encoder
+from ensemble_kit.data.sparse_bins import bin_short_columns, ranges
 from ensemble_kit.jit.compiling import inline, inner, kernel
 from ensemble_kit.jit.instructions import bit_count, bit_length, opaque
 from ensemble_kit.jit.memory import record_dtype
@@ -131,11 +132,17 @@ def bin_columns(
         column["n_bins"] = len(high)
         lowest[first : first + len(low)], highest[first : first + len(high)] = low, high
 
-    each(
-        bin_column,
-        np.flatnonzero(storage != HIGH_CARDINALITY).tolist(),
-        heavy=n_rows > 2000 and not data.is_sparse,
-    )
+    is_short = (storage == SPARSE) & ~encoder.is_set & (n_entries < max_bins) & (convert is None)
+    if is_short.any():
+        short, matrix = columns[is_short], data.by_column[:, encoder.features[is_short]]
+        found, lengths = bin_short_columns(matrix), n_entries[is_short]
+        columns["n_bins"][is_short] = found.n_bins
+        bins, entries = ranges(short["first_bin"], found.n_bins), ranges(short["start"], lengths)
+        lowest[bins] = highest[bins] = found.values
+        entry_rows[entries], entry_codes[entries] = matrix.indices, found.codes
+        np.add.at(sizes, np.repeat(short["first_bin"] + np.flatnonzero(is_short), lengths) + found.codes, 1)
+    others = np.flatnonzero((storage != HIGH_CARDINALITY) & ~is_short).tolist()
+    each(bin_column, others, heavy=n_rows > 2000 and not data.is_sparse)
     # All workers must lay out their histograms alike, so the rows of all describe a column.
     all_sizes = data.workers.sum(sizes).astype(np.uint32, copy=False)
     _find_default_codes(columns, highest, sizes, all_sizes, n_rows)

@@ -92,7 +92,8 @@ class Data:
         return is_sparse(self.X)
 
     @functools.cached_property
-    def _by_column(self) -> Any:
+    def by_column(self) -> Any:
+        """Sparse features as a CSC matrix."""
         return self.values.tocsc()
 
     @functools.cached_property
@@ -103,13 +104,13 @@ class Data:
     @property
     def n_entries(self) -> np.ndarray:
         """How many values `entries` lists for each feature."""
-        return np.diff(self._by_column.indptr) if self.is_sparse else np.full(len(self.schema), len(self))
+        return np.diff(self.by_column.indptr) if self.is_sparse else np.full(len(self.schema), len(self))
 
     def entries(self, feature: int) -> tuple[np.ndarray | None, np.ndarray]:
         """`rows, values` of a feature. Rows not listed hold 0; `rows` is None if every row is listed."""
         if not self.is_sparse:
             return None, self.column(feature)
-        matrix = self._by_column
+        matrix = self.by_column
         span = slice(matrix.indptr[feature], matrix.indptr[feature + 1])
         return matrix.indices[span], matrix.data[span].astype(float)
 

@@ -54,7 +54,8 @@ class StumpTrainer:
         self._grids = {column: Grid(data, features[column], n_steps or 0) for column in on_grid}
         max_bins = min(max(_MAX_SUMS // (len(data.classes) * len(features)), 16), 255)
         self.dataset = BinnedDataset.of(
-            bin_columns(encoder, quantized_statistics, max_bins, self._steps), len(data.schema)
+            bin_columns(encoder, quantized_statistics, max_bins, self._steps if n_steps else None),
+            len(data.schema),
         )
         self.statistics = quantized_statistics + 1
         self._layout = make_row_layout(self.dataset, self.statistics, 1)

@@ -3,9 +3,13 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
+from scipy.sparse import random as random_sparse
 
 from ensemble_kit.data.binning import SPARSE, bin_columns
+from ensemble_kit.data.dataset import Data
 from ensemble_kit.data.encoding import Encoder
+from ensemble_kit.data.schema import Schema
+from ensemble_kit.data.sparse_bins import ranges
 from tests.trees.twins import read, stored
 
 COLUMNS = {
@@ -69,3 +73,19 @@ def test_a_common_value_has_a_bin_to_itself_and_the_others_go_to_the_tail():
     codes, lowest, highest = binned(values, 101)
     assert lowest[codes[0] - 1] == highest[codes[0] - 1] == 0
     assert np.bincount(codes[9700:]).max() <= 4
+
+
+@pytest.mark.parametrize("max_bins", [4, 255])
+def test_short_sparse_columns_get_the_bins_that_they_would_one_at_a_time(max_bins):
+    random = np.random.default_rng(0)
+    X = random_sparse(400, 300, density=0.01, format="csc", rng=random)
+    X.data = random.choice([-np.inf, -2, -0.0, 0, 1, 1.5, 3, np.nan], X.nnz)
+    encoder = Encoder(Data(X, Schema.infer(X)[0], np.zeros(400), None, np.ones(400)))
+    together, in_turn = (
+        bin_columns(encoder, encoder.fit()[1], max_bins, convert)
+        for convert in (None, lambda _, values: values)
+    )
+    assert together.columns.tolist() == in_turn.columns.tolist()
+    used = ranges(together.columns["first_bin"], together.columns["n_bins"])
+    for name, part in {"lowest": used, "highest": used, "entry_rows": ..., "entry_codes": ...}.items():
+        np.testing.assert_array_equal(getattr(together, name)[part], getattr(in_turn, name)[part])
