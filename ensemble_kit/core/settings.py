@@ -61,6 +61,18 @@ def one_of(*options: str | None) -> Allowed:
     )
 
 
+def list_of(item: Allowed, description: str) -> Allowed:
+    """A list, tuple or array that is not empty."""
+
+    def accepts(value: Any) -> bool:
+        is_list = isinstance(value, list | tuple | range) or (
+            isinstance(value, np.ndarray) and value.ndim == 1
+        )
+        return is_list and len(value) > 0 and all(map(item.accepts, value))
+
+    return Allowed(description, accepts)
+
+
 def having(description: str, *methods: str) -> Allowed:
     return Allowed(
         description, lambda v: not isinstance(v, type) and all(hasattr(v, name) for name in methods)

@@ -14,9 +14,9 @@ from ensemble_kit.core import Aggregation, Classifier, Regressor, Run, Turn, est
 from ensemble_kit.core.sampling import without_replacement
 from ensemble_kit.core.settings import (
     CLASS_WEIGHT,
-    Allowed,
     ClassWeight,
     having,
+    list_of,
     number,
     one_of,
     setting,
@@ -42,10 +42,7 @@ _REGRESSION_LOSSES: dict[str, Callable[[], Loss | Objective]] = {
     "negative_binomial": losses.NegativeBinomial,
 }
 _LEVEL = number("(0, 1)")
-_LEVELS = Allowed(
-    "a list of them",
-    lambda v: isinstance(v, Sequence | np.ndarray) and np.size(v) > 0 and all(map(_LEVEL.accepts, v)),
-)
+_LEVELS = list_of(_LEVEL, "a list of them")
 
 
 @estimator_class

@@ -1,10 +1,12 @@
 """The scores that boosting starts from: a constant or another model's, plus any offset and exposure."""
 
 import numbers
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import attrs
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.exceptions import NotFittedError
 from sklearn.utils.validation import check_is_fitted
 
@@ -17,7 +19,7 @@ from ensemble_kit.protocols import Loss, Objective, ObjectiveState, Task, WeakLe
 from ensemble_kit.trees.tree import constant_tree
 from ensemble_kit.trees.tree_sum import NotASumOfTrees, Offset, Term, TreeSum
 
-Init = Literal["zero"] | float | WeakLearner | None
+Init = Literal["zero"] | float | Sequence[float] | WeakLearner | None
 
 
 @attrs.frozen(eq=False)
@@ -56,8 +58,8 @@ class StartingPoint:
                 raise ValueError(
                     f"The exposure {exposure!r} is 0 in some training rows. They teach nothing: drop them."
                 )
-        if isinstance(init, np.ndarray):  # All of the constant, as "auto" chooses it.
-            return attrs.evolve(start, constant=init)
+        if isinstance(init, list | tuple | range | np.ndarray):
+            return attrs.evolve(start, constant=start._for_each_score(init, "init"))
         if hasattr(init, "predict"):
             start = attrs.evolve(start, model=_initial_model(init, data, seed))
         constant = np.zeros(n_scores)
@@ -74,9 +76,16 @@ class StartingPoint:
 
     def shifted(self, shift: float | np.ndarray) -> "StartingPoint":
         """One number shifts the location."""
-        if np.ndim(shift) or not hasattr(self.loss, "location"):
-            return attrs.evolve(self, shift=np.array(shift, dtype=float) if np.ndim(shift) else float(shift))
-        return attrs.evolve(self, shift=shift * self._is_location)
+        if np.ndim(shift):
+            return attrs.evolve(self, shift=self._for_each_score(shift, "score_shift"))
+        return attrs.evolve(
+            self, shift=float(shift) if self._is_location.all() else shift * self._is_location
+        )
+
+    def _for_each_score(self, values: ArrayLike, setting: str) -> np.ndarray:
+        if np.shape(values) != self.constant.shape:
+            raise ValueError(f"{setting} must be one number, or {len(self.constant)}: one for each score.")
+        return np.array(values, dtype=float)
 
     @property
     def columns(self) -> list[int]:

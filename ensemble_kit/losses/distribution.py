@@ -8,6 +8,9 @@ import numpy as np
 from ensemble_kit.data.dataset import Data
 from ensemble_kit.losses.state import NewtonState
 
+#: With heavy tails, no one spread makes all of these central intervals cover their share.
+CALIBRATED_SHARES = np.array([0.5, 0.8, 0.9, 0.95])
+
 #: Negative log-likelihood (n,), its gradient (n, 2), and the Fisher information's diagonal (n, 2).
 LikelihoodTerms = tuple[np.ndarray, np.ndarray, np.ndarray]
 

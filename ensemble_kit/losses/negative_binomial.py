@@ -1,18 +1,20 @@
 """The negative binomial distribution, for counts that vary more than Poisson's."""
 
 import math
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import attrs
 import numpy as np
 
 from ensemble_kit.jit.compiling import inline, kernel
-from ensemble_kit.losses.distribution import Distribution, LikelihoodTerms
+from ensemble_kit.losses.distribution import CALIBRATED_SHARES, Distribution, LikelihoodTerms
 from ensemble_kit.losses.links import Link, LocationLink, bounded_exp
 
 _LOG_DISPERSIONS = (-25.0, 10.0)  # Beyond these, the likelihood's terms cancel to rounding.
 _LEAST_EXCESS = 1e-6  # Of the variance over the mean, as a share. With less, SciPy's `p` would round to 1.
 _LEAST_INFORMATION = 1e-4  # For the dispersion, of which nearly Poisson counts say almost nothing.
+_COVERAGE_ROWS, _COVERAGE_PENALTY = 5000, 50.0  # An interval that is 3 points out costs 0.045 in log loss.
 
 
 @attrs.frozen
@@ -32,23 +34,25 @@ class NegativeBinomial(Distribution):
         """The mean that balances the total, and the likeliest dispersion with it."""
         log_mean = math.log((weights * y).sum() / (weights * np.exp(offsets)).sum())
         scores = np.column_stack([offsets + log_mean, np.zeros(len(y))])
-        return np.array(
-            [log_mean, self._best_dispersion(y, scores, weights, -6 - max(log_mean + offsets.mean(), 0), 8)]
-        )
+        lowest = -6 - max(log_mean + offsets.mean(), 0)
+        change = _best_change(lambda moved: (weights * self.terms(y, moved)[0]).sum(), scores, lowest, 8)
+        return np.array([log_mean, change])
 
     def shift(self, y: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        return np.array([0.0, self._best_dispersion(y, scores, weights, -5, 10)])
+        """Scales the dispersion so that intervals cover their share. Rare counts are covered about as well
+        by any dispersion, and then the likelihood decides."""
+        some = slice(None, None, math.ceil(len(y) / _COVERAGE_ROWS))
+        low, high = 0.5 - CALIBRATED_SHARES[:, None] / 2, 0.5 + CALIBRATED_SHARES[:, None] / 2
 
-    def _best_dispersion(
-        self, y: np.ndarray, scores: np.ndarray, weights: np.ndarray, low: float, high: float
-    ) -> float:
-        """What to add to the second score."""
-        from scipy.optimize import minimize_scalar
+        def loss(moved: np.ndarray) -> float:
+            # A count spans a range of levels, of which an interval covers a part.
+            values = self.terms(y, moved)[0]
+            top, span = self.distribution(moved[some]).cdf(y[some]), np.exp(-values[some]).clip(1e-9)
+            covered = ((top - low) / span).clip(0, 1) - ((top - high) / span).clip(0, 1)
+            misses = np.average(covered, axis=1, weights=weights[some]) - CALIBRATED_SHARES
+            return np.average(values, weights=weights) + _COVERAGE_PENALTY * np.square(misses).sum()
 
-        def loss(change: float) -> float:
-            return (weights * self.terms(y, scores + np.array([0, change]))[0]).sum()
-
-        return minimize_scalar(loss, bounds=(low, high), options={"xatol": 1e-3}).x
+        return np.array([0.0, _best_change(loss, scores, -5, 5)])
 
     def distribution(self, scores: np.ndarray) -> Any:
         from scipy.stats import nbinom
@@ -63,6 +67,14 @@ class NegativeBinomial(Distribution):
         if len(invalid) or not y.any():
             found = f"row {invalid[0]} is {y[invalid[0]]}" if len(invalid) else "all are 0"
             raise ValueError(f"For the negative binomial distribution, y must be counts, not all 0; {found}.")
+
+
+def _best_change(loss: Callable[[np.ndarray], float], scores: np.ndarray, low: float, high: float) -> float:
+    """What to add to the second score."""
+    from scipy.optimize import minimize_scalar
+
+    second = np.array([0, 1])
+    return minimize_scalar(lambda x: loss(scores + x * second), bounds=(low, high), options={"xatol": 0.01}).x
 
 
 @kernel

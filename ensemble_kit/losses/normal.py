@@ -6,14 +6,13 @@ from typing import Any
 import attrs
 import numpy as np
 
-from ensemble_kit.losses.distribution import Distribution, LikelihoodTerms
+from ensemble_kit.losses.distribution import CALIBRATED_SHARES, Distribution, LikelihoodTerms
 from ensemble_kit.losses.links import Link, LocationLink, bounded_exp
 from ensemble_kit.losses.selection import weighted_quantile
 
 _LEAST_LOG_DEVIATION = -230.0
 _FARTHEST = 5.0  # A row more deviations out than this pulls on the scores no harder.
 _MOST_WEIGHT = 20.0  # Else rows whose target is certain would be all that the mean learns from.
-_CALIBRATED_SHARE = 0.8  # With heavy tails, narrower intervals then cover a little more, and wider ones less.
 
 
 @attrs.frozen
@@ -57,11 +56,12 @@ class Normal(Distribution):
         return np.array([mean, math.log(max(deviation, 1e-15 * abs(mean), math.exp(_LEAST_LOG_DEVIATION)))])
 
     def shift(self, y: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """Scales the deviations so that the central 80% interval covers that share of the rows."""
+        """Scales the deviations so that the usual intervals, on average, cover their share of the rows."""
         from scipy.special import ndtri
 
         distances = np.abs(self._standardised(y, scores)[0])
-        factor = weighted_quantile(distances, weights, _CALIBRATED_SHARE) / ndtri(0.5 + _CALIBRATED_SHARE / 2)
+        ratios = distances / ndtri(0.5 + CALIBRATED_SHARES / 2)[:, None]  # To each interval's half width.
+        factor = weighted_quantile(ratios.ravel(), np.tile(weights, len(ratios)), CALIBRATED_SHARES.mean())
         return np.array([0.0, math.log(factor or 1.0)])
 
     def calibrated_loss(self, y: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> float:

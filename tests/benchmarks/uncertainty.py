@@ -20,8 +20,8 @@ TABLES = {
 }
 SHARES = np.array([0.5, 0.8, 0.9, 0.95])
 LEVELS = np.concatenate([0.5 - SHARES[::-1] / 2, [0.5], 0.5 + SHARES / 2]).round(3)
-#: NGBoost's default rounds, rate and depth, for a comparison of equal work.
-LIKE_NGBOOST = {"n_estimators": 500, "learning_rate": 0.01, "max_depth": 3, "min_samples_leaf": 1}
+#: NGBoost's default rounds and depth, for equal work. It lengthens its steps by a line search, and we do not.
+LIKE_NGBOOST = {"n_estimators": 500, "learning_rate": 0.03, "max_depth": 3, "min_samples_leaf": 1}
 
 
 def quantile_models(work):
@@ -39,9 +39,12 @@ def quantile_models(work):
 
 
 def distribution_models(work, loss):
-    exposure = "Exposure" if "Exposure" in work.X else None
-    yield "ours", [ek.GradientBoostingRegressor(loss=loss, exposure=exposure, random_state=0)], work
-    yield "ours, as NGBoost", [ek.GradientBoostingRegressor(loss=loss, **LIKE_NGBOOST)], work.plain
+    yield "ours", [ek.GradientBoostingRegressor(loss=loss, random_state=0)], work
+    yield (
+        "ours, as NGBoost",
+        [ek.GradientBoostingRegressor(loss=loss, random_state=0, **LIKE_NGBOOST)],
+        work.plain,
+    )
     if ngboost := installed("ngboost"):
         # It has no negative binomial, so counts are compared with its Poisson.
         family = {"normal": "Normal", "lognormal": "LogNormal", "negative_binomial": "Poisson"}[loss]

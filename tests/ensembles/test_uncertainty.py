@@ -173,6 +173,15 @@ def test_threads_warm_starts_and_files_give_the_same_bits(loss, tmp_path):
 
 
 @every_loss
+def test_the_chosen_settings_give_the_same_model_again(loss):
+    X, y, _ = problem(loss, 500)
+    y[0] = 1e9  # So that the start is chosen too.
+    model = booster(loss).fit(X, y)
+    again = booster(loss, n_estimators=model.n_estimators_, **model.settings_).fit(X, y)
+    assert_array_equal(again.raw_scores(X), model.raw_scores(X))
+
+
+@every_loss
 def test_heavy_rows_decide_the_distribution(loss):
     X, y, _ = problem(loss, 3000)
     is_light = np.arange(3000) % 3 == 0
@@ -257,6 +266,7 @@ def test_shap_and_onnx_agree_with_the_model(loss):
         ({"loss": "normal", "exposure": 0}, [1, 2, 3, 4], "exposure needs a loss with a log link"),
         ({"loss": "quantile", "quantile": [0.1, 1]}, [1, 2, 3, 4], "quantile must be"),
         ({"loss": "quantile", "quantile": []}, [1, 2, 3, 4], "quantile must be"),
+        ({"loss": "normal", "score_shift": [0, 1, 2]}, [1, 2, 3, 4], "score_shift must be one number, or 2"),
         ({"quantile": [0.1, 0.9]}, [1, 2, 3, 4], 'needs loss="quantile"'),
     ],
 )

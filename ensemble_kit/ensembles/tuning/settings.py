@@ -1,5 +1,6 @@
 """Gradient boosting's settings, and the hooks in which each "auto" becomes a value."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import attrs
@@ -14,6 +15,7 @@ from ensemble_kit.core.settings import (
     having,
     integer,
     is_auto,
+    list_of,
     number,
     one_of,
     setting,
@@ -27,6 +29,8 @@ from ensemble_kit.learners.tree import TreeSettings
 from ensemble_kit.protocols import Data, Learner, Loss, Objective
 
 _COLUMN = NONE | integer(0) | Allowed("a column's name", lambda value: isinstance(value, str))
+_FINITE = number("(-inf, inf)")
+_SCORES = _FINITE | list_of(_FINITE, "one for each score")
 
 
 def _tree_setting(*, default: str, name: str) -> Any:
@@ -43,19 +47,17 @@ class SelfTuning(TreeSettings, Boosting):
     subsample : the share of the rows that each round draws.
     init : where the scores start. None is the best constant; or "zero", a number, or a model, fitted or not.
     offset, exposure : a column of `X` that is added to the score, or whose logarithm is.
-    score_shift : added to every score after the last round. "auto" calibrates quantiles and totals.
+    score_shift : added to the scores after the last round. "auto" calibrates quantiles, spreads and totals.
     target_loss : stop once the mean training loss is at most this.
     """
 
     n_estimators: Any = setting(default="auto", allowed=AUTO | integer(1))
     learning_rate: float | Auto = setting(default="auto", allowed=AUTO | number("(0, inf)"))
     subsample: float | Auto = setting(default="auto", allowed=AUTO | number("(0, 1]"))
-    init: Init = setting(
-        default=None, allowed=one_of(None, "zero") | number("(-inf, inf)") | having("a model", "predict")
-    )
+    init: Init = setting(default=None, allowed=one_of(None, "zero") | _SCORES | having("a model", "predict"))
     offset: str | int | None = setting(default=None, allowed=_COLUMN)
     exposure: str | int | None = setting(default=None, allowed=_COLUMN)
-    score_shift: float | Auto = setting(default="auto", allowed=AUTO | number("(-inf, inf)"))
+    score_shift: float | Sequence[float] | Auto = setting(default="auto", allowed=AUTO | _SCORES)
     target_loss: float | None = setting(default=None, allowed=NONE | number("(-inf, inf)"))
 
     max_depth: Any = _tree_setting(default="auto", name="max_depth")
