@@ -83,7 +83,7 @@ class Aggregation:
             if start.n_outputs == 1 < total.n_outputs:
                 start = start.times(np.ones((1, total.n_outputs)))
             total = TreeSum.add([total, start], [1.0, divisor])
-        return attrs.evolve(total, divisor=divisor)
+        return total._replace(divisor=divisor)
 
     def predictions(self, scores: np.ndarray) -> np.ndarray:
         """(n, k) after the link, which gets a single score as (n,)."""

@@ -21,7 +21,7 @@ from ensemble_kit.trees.tree_sum import NotASumOfTrees, TreeSum
 Transform = Callable[[np.ndarray], np.ndarray]
 Derived = TypeVar("Derived")
 
-_MOST_READ_AHEAD = 1 << 19  # Outputs that stages work out before they are needed.
+_MAX_READ_AHEAD = 1 << 19  # How many output values staged prediction may compute early.
 
 
 @attrs.define(eq=False, slots=False)
@@ -52,6 +52,13 @@ class Committee:
         if key not in self._derived:
             self._derived[key] = make()
         return self._derived[key]
+
+    def take(self, positions: slice) -> "Committee":
+        """Some of the members. Their trees are not read again."""
+        taken = Committee(self.members[positions], self.weights[positions])
+        if sums := self._derived.get(TreeSum):
+            taken._derived[TreeSum] = sums[positions]
+        return taken
 
     def can_pack(self, schema: Schema) -> bool:
         return self._own_pack is not None or self._plain_sums(schema) is not None
@@ -194,10 +201,10 @@ class Ballot:
         """A stage's member is packed with the next few, since reading the rows costs more than one member."""
         if position not in running.ahead:
             earlier = next(iter(running.ahead.values()), None)
-            size = 1 if earlier is None else min(max(_MOST_READ_AHEAD // (earlier.size or 1), 1), 32)
-            members = self.committee.members[position : position + size]
-            outputs = Ballot(Committee(members, np.ones(len(members))), self.data).side_by_side()
-            running.ahead = dict(enumerate(np.hsplit(outputs, len(members)), position))
+            size = 1 if earlier is None else min(max(_MAX_READ_AHEAD // (earlier.size or 1), 1), 32)
+            some = self.committee.take(slice(position, position + size))
+            outputs = Ballot(some, self.data).side_by_side()
+            running.ahead = dict(enumerate(np.hsplit(outputs, len(some.members)), position))
         return running.ahead[position]
 
     def _output(self, position: int) -> np.ndarray:

@@ -4,7 +4,9 @@ from typing import Any
 
 import attrs
 import numpy as np
+from scipy import sparse
 
+from ensemble_kit.data.containers import Table
 from ensemble_kit.data.schema import Column, Schema
 from ensemble_kit.data.text import escaped
 from ensemble_kit.protocols import LinearLeaves, Member, Tree
@@ -31,6 +33,11 @@ class Readable:
         """The root of the tree, as nested records."""
         self._check_fitted()
         return ReadableTree.of(self.member_, self.schema_, getattr(self, "classes_", None)).describe()
+
+    def decision_path(self: Any, X: Table) -> sparse.csr_matrix:
+        """(n, n_nodes) 1 for each node that a row passes through. The nodes are numbered as in `apply`."""
+        data = self.read(X)
+        return ReadableTree.of(self.member_, self.schema_, None).tree.decision_path(data)
 
     def rules(self, max_depth: int | None = None) -> str:
         """The tree as indented text, down to `max_depth`."""

@@ -17,7 +17,7 @@ from ensemble_kit.io.saving.writer import describe
 __all__ = ["ModelFileError", "load", "save"]
 
 
-def save(model: Any, path: str | os.PathLike[str]) -> None:
+def save(model: object, path: str | os.PathLike[str]) -> None:
     """Write a fitted model. If that fails at any point, a file that was at `path` stays whole.
 
     Everything is kept but `callback`, which belongs to one fit.
@@ -31,7 +31,7 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
         write_container(file, description, chunks)
 
 
-def load(path: str | os.PathLike[str], trusted: Iterable[Any] = ()) -> Any:
+def load(path: str | os.PathLike[str], trusted: Iterable[object] = ()) -> Any:
     """Read a model that `save` wrote. It predicts the same bits, and can warm-start.
 
     No code in the file is run. If the model holds a learner, loss or other object that is not built in,
@@ -53,5 +53,5 @@ def load(path: str | os.PathLike[str], trusted: Iterable[Any] = ()) -> Any:
     return model
 
 
-def _is_fitted(model: Any) -> bool:
+def _is_fitted(model: object) -> bool:
     return isinstance(model, Estimator) and model.__sklearn_is_fitted__()

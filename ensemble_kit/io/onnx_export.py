@@ -18,7 +18,7 @@ from ensemble_kit.io.exporting.models import ModelWriter
 from ensemble_kit.losses.links import LocationLink
 
 
-def to_onnx(model: Any) -> onnx.ModelProto:
+def to_onnx(model: Estimator) -> onnx.ModelProto:
     """A graph that gives a regressor's `prediction`, or a classifier's `label` and `probabilities`.
 
     A model that was fitted on an array takes one input, `X`. One fitted on a data frame takes an (n, 1)

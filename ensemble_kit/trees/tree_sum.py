@@ -63,8 +63,7 @@ class Offset(NamedTuple):
         return out
 
 
-@attrs.frozen
-class TreeSum:
+class TreeSum(NamedTuple):
     """`(terms + offsets) / divisor`. Dividing last lets votes add up exactly, so that ties stay ties."""
 
     n_outputs: int
@@ -80,9 +79,11 @@ class TreeSum:
         trees = member.as_trees(schema)
         if isinstance(trees, TreeSum):
             return trees
+        if type(trees) is list and len(trees) == 1 and isinstance(trees[0], Tree):  # The usual case, quickly.
+            return TreeSum(trees[0].n_outputs, [Term(trees[0])])
         if not (isinstance(trees, list | tuple) and trees and all(isinstance(tree, Tree) for tree in trees)):
             raise TypeError(f"{type(member).__name__}.as_trees must return a list of one `Tree` or more.")
-        if len(trees) > 1 and len({tree.n_outputs for tree in trees}) > 1:
+        if len({tree.n_outputs for tree in trees}) > 1:
             raise ValueError(f"The trees of a {type(member).__name__} differ in their number of outputs.")
         return TreeSum(trees[0].n_outputs, [Term(tree) for tree in trees])
 
@@ -96,9 +97,12 @@ class TreeSum:
         offsets: list[Offset] = []
         for number, weight in enumerate([1.0] * len(sums) if weights is None else weights):
             one, first = sums[number], number * stride
-            scale, padding = weight / one.divisor, (first, n_outputs - first - one.n_outputs)
-            terms += [Term(tree, own * scale, first + at, inner) for tree, own, at, inner in one.terms]
-            offsets += [o._replace(weights=np.pad(o.weights * scale, padding)) for o in one.offsets]
+            scale = weight / one.divisor
+            for tree, own_weight, own_first, inner in one.terms:
+                terms.append(Term(tree, own_weight * scale, first + own_first, inner))
+            for offset in one.offsets:
+                padding = first, n_outputs - first - one.n_outputs
+                offsets.append(offset._replace(weights=np.pad(offset.weights * scale, padding)))
         return TreeSum(n_outputs, terms, offsets)
 
     def times(self, matrix: np.ndarray) -> "TreeSum":
@@ -130,9 +134,7 @@ class TreeSum:
             return columns if inner is None else InnerColumns(inner.schema, columns.features[inner.features])
 
         terms = [term._replace(inner=moved(term.inner)) for term in self.terms]
-        return attrs.evolve(
-            self, terms=terms, offsets=[o._replace(inner=moved(o.inner)) for o in self.offsets]
-        )
+        return self._replace(terms=terms, offsets=[o._replace(inner=moved(o.inner)) for o in self.offsets])
 
     def by_columns(self) -> dict[InnerColumns | None, list[Term]]:
         """The terms that are not constant, grouped by the columns that they read."""

@@ -297,3 +297,14 @@ def test_apply_on_boosting_has_the_shapes_of_scikit_learn():
     np.testing.assert_array_equal(classifier.apply(NEW)[:, 3, 2], classifier.estimators_[3][2].apply(NEW))
     with pytest.raises(ValueError, match="LinearMember"):
         ek.GradientBoostingRegressor(ek.LinearRegressor(), **FEW).fit(X, Y).apply(NEW)
+
+
+def test_a_decision_path_leads_from_the_root_to_the_leaf():
+    tree = ek.DecisionTreeRegressor(max_depth=5, random_state=0).fit(X, Y)
+    paths, parents = tree.decision_path(NEW), tree.member_.splits["node"]
+    assert paths.shape == (len(NEW), 2 * tree.get_n_leaves() - 1)
+    for path, leaf in zip(paths.toarray(), tree.apply(NEW), strict=True):
+        nodes = np.flatnonzero(path)
+        assert (nodes[0], nodes[-1], path.max()) == (0, leaf, 1)
+        np.testing.assert_array_equal(parents[(nodes[1:] - 1) // 2], nodes[:-1])
+    assert ek.DecisionTreeRegressor().fit(X, 0 * Y).decision_path(NEW).toarray().tolist() == [[1]] * len(NEW)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ensemble_kit.core.adapter import AdaptedMember
 from ensemble_kit.core.members import SideBySide
@@ -17,7 +18,7 @@ from ensemble_kit.trees.records import SPLIT
 from ensemble_kit.trees.tree import Tree
 
 
-def require(condition: Any, fault: str) -> None:
+def require(condition: object, fault: str) -> None:
     if not condition:
         raise ValueError(fault)
 
@@ -27,7 +28,7 @@ def is_built_in(value: object) -> bool:
 
 
 def check_array(
-    array: Any, dtype: Any, shape: tuple[int | None, ...], what: str, finite: bool = False
+    array: Any, dtype: DTypeLike, shape: tuple[int | None, ...], what: str, finite: bool = False
 ) -> None:
     """`dtype` is a type, or the letters of the kinds allowed. None in `shape` is any length."""
     require(

@@ -50,7 +50,7 @@ class Placeholder:
 class Trust:
     """The classes and functions that the caller of `load` vouches for."""
 
-    def __init__(self, trusted: Any) -> None:
+    def __init__(self, trusted: Iterable[Any]) -> None:
         if isinstance(trusted, bool):
             raise TypeError("trusted must list classes or their full names, not be True or False.")
         listed = [trusted] if isinstance(trusted, str | type) else list(trusted or ())
@@ -82,7 +82,7 @@ def _parts_of(names: set[str]) -> set[str]:
     return set().union(*(v for k, v in _PARTS.items() if any(name.startswith(k) for name in estimators)))
 
 
-def take_out(plugin: Any, is_ours: Callable[[Any], bool]) -> tuple[Any, list[Any]]:
+def take_out(plugin: object, is_ours: Callable[[object], bool]) -> tuple[object, list[object]]:
     """The plug-in with a placeholder for each part that we store ourselves, and those parts."""
     parts = _find(plugin, lambda value: is_ours(value) or _is_keyed_by_boolean(value))
     return _replaced(plugin, {id(part): Placeholder(number) for number, part in enumerate(parts)}), parts
@@ -97,16 +97,16 @@ def _is_keyed_by_boolean(value: object) -> bool:
     )
 
 
-def put_back(plugin: Any, parts: list[Any]) -> Any:
+def put_back(plugin: object, parts: list[object]) -> Any:
     places = _find(plugin, lambda value: type(value) is Placeholder) if parts else []
     return _replaced(plugin, {id(place): parts[place.number] for place in places})
 
 
-def _replaced(plugin: Any, replacements: dict[int, Any]) -> Any:
+def _replaced(plugin: object, replacements: dict[int, object]) -> Any:
     return copy.deepcopy(plugin, replacements) if replacements else plugin
 
 
-def _find(root: Any, is_wanted: Callable[[Any], bool]) -> list[Any]:
+def _find(root: object, is_wanted: Callable[[object], bool]) -> list[Any]:
     found, seen, waiting = [], {id(root)}, [root]
     while waiting:
         value = waiting.pop()
@@ -119,7 +119,7 @@ def _find(root: Any, is_wanted: Callable[[Any], bool]) -> list[Any]:
     return found
 
 
-def dump_plugins(plugins: list[Any]) -> tuple[bytes, set[str]]:
+def dump_plugins(plugins: list[object]) -> tuple[bytes, set[str]]:
     """A skops archive, and the names that loading it needs trust in."""
     import skops.io
 
@@ -142,7 +142,7 @@ def dump_plugins(plugins: list[Any]) -> tuple[bytes, set[str]]:
     return archive, {*inner, *map(full_name, plugins)} - {full_name(Placeholder)}
 
 
-def load_plugins(archive: bytes, trust: Trust) -> list[Any]:
+def load_plugins(archive: bytes, trust: Trust) -> list[object]:
     if not trust.names:
         raise ValueError("it holds plug-ins that it does not declare")
     import skops.io

@@ -15,7 +15,7 @@ from ensemble_kit.io.saving.values import form_of, tag_of
 from ensemble_kit.trees.records import SPLIT
 
 
-def describe(model: Any) -> tuple[dict[str, Any], list[Any]]:
+def describe(model: object) -> tuple[dict[str, Any], list[Any]]:
     """The description, and the chunks of bytes that follow it."""
     writer = _Writer()
     root = writer.write(model)
@@ -29,14 +29,14 @@ def describe(model: Any) -> tuple[dict[str, Any], list[Any]]:
     return description, [archive, *writer.chunks]
 
 
-def _is_ours(value: Any) -> bool:
+def _is_ours(value: object) -> bool:
     return type(value) in BY_CLASS or issubclass(type(value), Estimator)
 
 
 class _Writer:
     def __init__(self) -> None:
         self.chunks: list[Any] = []
-        self.plugins: list[Any] = []
+        self.plugins: list[object] = []
         self.needs_trust: set[str] = set()
         self._shared: dict[int, int] = {}
 
@@ -71,9 +71,8 @@ class _Writer:
             return {"objects": [list(array.shape), [self.write(item) for item in array.flat]]}
         if array.dtype != SPLIT and array.dtype.kind not in "biufmMSU":
             raise TypeError(f"Cannot save an array of {array.dtype}.")
-        order = (
-            "F" if np.isfortran(array) else "C"
-        )  # It decides in which order BLAS adds, and so the last bit.
+        # The order decides how BLAS adds, and so the last bit of a prediction.
+        order = "F" if np.isfortran(array) else "C"
         little = array.astype(array.dtype.newbyteorder("<"), copy=False)
         self.chunks.append(little.ravel(order).view(np.uint8).data)  # type: ignore[arg-type]
         return {"array": ["split" if array.dtype == SPLIT else little.dtype.str, list(array.shape), order]}
