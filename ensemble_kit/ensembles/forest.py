@@ -11,7 +11,7 @@ from ensemble_kit.data.dataset import Data
 from ensemble_kit.ensembles.bagging import BOOTSTRAP, BaggingClassifier, BaggingRegressor
 from ensemble_kit.jit.parallel import blocks, each, threads
 from ensemble_kit.learners import DecisionTreeClassifier, DecisionTreeRegressor
-from ensemble_kit.learners.tree import FEATURE_COUNT, TreeSettings
+from ensemble_kit.learners.tree import CLASS_CRITERION, FEATURE_COUNT, REGRESSION_CRITERION, TreeSettings
 from ensemble_kit.protocols import Learner, Task
 from ensemble_kit.trees.predict.packed import pack_side_by_side
 from ensemble_kit.trees.tree import Tree
@@ -20,12 +20,13 @@ from ensemble_kit.trees.tree import Tree
 @estimator_class
 class _Forest(TreeSettings):
     estimator: Learner | None = fitted()  # Not a setting: the learner is a tree.
+    criterion: str = setting(default="squared_error", allowed=REGRESSION_CRITERION)
 
     splitter: ClassVar[str] = "best"
 
     def choose_learner(self, data: Data) -> Learner:
         tree = DecisionTreeRegressor if data.classes is None else DecisionTreeClassifier
-        return tree(splitter=self.splitter, **self.tree_settings())
+        return tree(criterion=self.criterion, splitter=self.splitter, **self.tree_settings())
 
     def n_member_features(self, n_features: int) -> int:
         return n_features  # `max_features` is the tree's, drawn afresh at each node.
@@ -40,11 +41,14 @@ class _Forest(TreeSettings):
 class RandomForestClassifier(_Forest, BaggingClassifier):
     """A random forest (Breiman, 2001). It takes `Bagging`'s settings and `TreeSettings`.
 
+    criterion : the impurity that splits lower: "gini", or "entropy" in bits, also called "log_loss".
+
     >>> X, y = [[0, "a"], [1, "a"], [2, "a"], [7, "b"], [8, "b"], [9, "b"]], [0, 0, 0, 1, 1, 1]
     >>> RandomForestClassifier(random_state=0).fit(X, y).predict([[1, "a"], [8, "b"]])
     array([0, 1])
     """
 
+    criterion: str = setting(default="gini", allowed=CLASS_CRITERION)
     max_features: Any = setting(default="sqrt", allowed=FEATURE_COUNT)
 
     is_distributable = True
@@ -53,6 +57,8 @@ class RandomForestClassifier(_Forest, BaggingClassifier):
 @estimator_class
 class RandomForestRegressor(_Forest, BaggingRegressor):
     """A random forest (Breiman, 2001). It takes `Bagging`'s settings and `TreeSettings`.
+
+    criterion : "squared_error", or "friedman_mse", which gives the same trees.
 
     >>> X, y = [[i] for i in range(40)], [0] * 20 + [10] * 20
     >>> RandomForestRegressor(random_state=0).fit(X, y).predict_quantiles([[5], [35]], [0.1, 0.9])

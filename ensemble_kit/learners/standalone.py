@@ -26,15 +26,17 @@ class Standalone(Estimator):
 
     prepare: ClassVar[Callable[..., Trainer]]
 
+    def validator(self) -> InputValidator:
+        return InputValidator(
+            owner=type(self).__name__,
+            is_classifier=is_classifier(self),
+            multi_output=not is_classifier(self),
+            categorical_features=self.categorical_features,
+        )
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         with self.draft() as draft, threads(None):
-            validator = InputValidator(
-                owner=type(self).__name__,
-                is_classifier=is_classifier(self),
-                multi_output=not is_classifier(self),
-                categorical_features=self.categorical_features,
-            )
-            data, _ = validator.read(X, y, sample_weight)
+            data, _ = self.validator().read(X, y, sample_weight)
             seed = draw_seed(getattr(self, "random_state", 0)) % 2**32
             draft.member_ = self.prepare(data).fit_member(Task.of(data, seed=seed))
             draft._remember(data.schema, data.classes)

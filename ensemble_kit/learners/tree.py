@@ -4,26 +4,41 @@ from typing import Any, ClassVar
 
 import attrs
 import numpy as np
+from numpy.typing import ArrayLike
+from scipy.special import entr
+from sklearn.base import clone
+from sklearn.utils import Bunch
 
 from ensemble_kit.core.estimator import estimator_class
 from ensemble_kit.core.explaining import Explainable
 from ensemble_kit.core.rules import Readable
 from ensemble_kit.core.settings import (
+    CLASS_WEIGHT,
     COLLECTION,
     NONE,
     SEED,
     Allowed,
+    ClassWeight,
     check_settings,
     integer,
     number,
     one_of,
     setting,
 )
+from ensemble_kit.data.containers import Table
 from ensemble_kit.data.dataset import Data
+from ensemble_kit.learners.class_weights import ClassWeightedTrainer
 from ensemble_kit.learners.standalone import StandaloneClassifier, StandaloneRegressor
+from ensemble_kit.learners.tree_constraints import gain_per_impurity
 from ensemble_kit.learners.tree_trainer import TreeTrainer
+from ensemble_kit.trees.pruning import weakest_links
 
 FEATURE_COUNT = NONE | one_of("sqrt", "log2") | integer(1) | number("(0, 1]")
+CLASS_CRITERION = one_of("gini", "entropy", "log_loss")
+REGRESSION_CRITERION = Allowed(
+    "'squared_error' or 'friedman_mse' (for 'absolute_error' or 'poisson', use GradientBoostingRegressor's loss)",
+    one_of("squared_error", "friedman_mse").accepts,
+)
 
 
 @estimator_class
@@ -37,6 +52,10 @@ class TreeSettings:
     max_bins : cut each feature into this many bins first. With None, each node bins its own range of values.
     l1_regularization, l2_regularization : penalties on the leaf values.
     min_split_gain : a split must lower the penalised, weighted squared error by more than this.
+    min_impurity_decrease : a split must lower the impurity by at least this, after multiplying the decrease
+        by the node's share of the weight.
+    ccp_alpha : after growing, prune each branch whose splits lower the impurity, measured in that way, by no
+        more than this on average.
     monotonic_cst : 1, 0 or -1 for each feature, or a dict of them by name or position.
     interaction_cst : groups of features, by name or position; each path stays within one group, and the
         features not listed form another. Or "pairwise" or "no_interactions".
@@ -55,6 +74,8 @@ class TreeSettings:
     l1_regularization: Any = setting(default=0.0, allowed=number("[0, inf)"))
     l2_regularization: Any = setting(default=0.0, allowed=number("[0, inf)"))
     min_split_gain: Any = setting(default=0.0, allowed=number("[0, inf)"))
+    min_impurity_decrease: float = setting(default=0.0, allowed=number("[0, inf)"))
+    ccp_alpha: float = setting(default=0.0, allowed=number("[0, inf)"))
     monotonic_cst: Any = setting(default=None, allowed=NONE | COLLECTION)
     interaction_cst: Any = setting(default=None, allowed=NONE | COLLECTION)
 
@@ -68,6 +89,31 @@ class TreeSettings:
 class _DecisionTree(TreeSettings, Readable, Explainable):
     splitter: str = setting(default="best", allowed=one_of("best", "random"))
     random_state: Any = setting(default=None, allowed=SEED)
+    criterion: str = setting(default="squared_error", allowed=REGRESSION_CRITERION)
+
+    @property
+    def uses_entropy(self) -> bool:
+        return self.criterion in ("entropy", "log_loss")
+
+    def cost_complexity_pruning_path(
+        self: Any, X: Table, y: ArrayLike, sample_weight: ArrayLike | None = None
+    ) -> Bunch:
+        """Grow the unpruned tree, and list the `ccp_alphas` at which it loses a branch, from 0 up, with the
+        `impurities` of the trees that are left."""
+        grown = clone(self).set_params(ccp_alpha=0.0).fit(X, y, sample_weight)
+        tree, has_classes = grown.member_, hasattr(grown, "classes_")
+        weight = tree.leaf_weights.sum(dtype=float)
+        if has_classes:
+            shares = tree.leaf_weights @ tree.leaf_values / weight
+            root = entr(shares).sum() / np.log(2) if self.uses_entropy else 1 - shares @ shares
+        else:
+            data, _ = grown.validator().read(X, y, sample_weight)
+            deviations = data.targets - np.average(data.targets, axis=0, weights=data.weights)
+            root = np.average(np.square(deviations).mean(axis=1), weights=data.weights)
+        n_outputs = 1 if has_classes and tree.n_outputs == 2 else tree.n_outputs
+        unit = tree.gain_unit / weight / gain_per_impurity(self, n_outputs, has_classes)
+        costs, gains = (np.append(0, values * unit) for values in weakest_links(tree.splits))
+        return Bunch(ccp_alphas=costs, impurities=np.maximum(root - gains.sum() + gains.cumsum(), 0))
 
     def apply(self: Any, X: Any) -> np.ndarray:
         """The number of the node that each row ends in."""
@@ -88,17 +134,24 @@ class _DecisionTree(TreeSettings, Readable, Explainable):
 
 @estimator_class
 class DecisionTreeClassifier(_DecisionTree, StandaloneClassifier):
-    """A Gini tree: least squares on one-hot targets, so each leaf holds class shares.
+    """A tree whose leaves hold class shares.
 
     See `TreeSettings`. With `splitter="random"`, each feature offers one random cut, as in extra trees.
+
+    criterion : the impurity that splits lower: "gini", or "entropy" in bits, also called "log_loss".
+    class_weight : "balanced", which goes by each class's number of rows, or a weight for each label. It
+        multiplies the rows' weights.
 
     >>> DecisionTreeClassifier().fit([[1, "a"], [2, "b"], [3, "a"]], ["no", "yes", "no"]).predict([[9, "b"]])
     array(['yes'], dtype='<U3')
     """
 
+    criterion: str = setting(default="gini", allowed=CLASS_CRITERION)
+    class_weight: ClassWeight = setting(default=None, allowed=CLASS_WEIGHT)
+
     def prepare(self, data: Data) -> TreeTrainer:
         check_settings(self)
-        return TreeTrainer(self, data)
+        return TreeTrainer(self, data) if self.class_weight is None else ClassWeightedTrainer(self, data)
 
 
 @estimator_class
@@ -106,6 +159,8 @@ class DecisionTreeRegressor(_DecisionTree, StandaloneRegressor):
     """A least-squares tree, for one target or several. On a gradient, its leaves are Newton steps.
 
     See `TreeSettings`. With `splitter="random"`, each feature offers one random cut, as in extra trees.
+
+    criterion : "squared_error", or "friedman_mse", which gives the same tree.
 
     >>> DecisionTreeRegressor(max_depth=1).fit([[1], [2], [8], [9]], [0, 1, 10, 11]).predict([[3], [7]])
     array([ 0.5, 10.5])

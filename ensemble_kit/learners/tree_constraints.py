@@ -12,17 +12,27 @@ from ensemble_kit.data.schema import Schema
 from ensemble_kit.trees.records import TREE_PARAMS
 
 if TYPE_CHECKING:
-    from ensemble_kit.learners.tree import TreeSettings
+    from ensemble_kit.learners.tree import _DecisionTree
 
 
 def make_params(
-    tree: "TreeSettings", n_rows: int, n_outputs: int, is_gradient: bool, has_classes: bool, random_cuts: bool
+    tree: "_DecisionTree",
+    n_rows: int,
+    n_outputs: int,
+    is_gradient: bool,
+    has_classes: bool,
+    random_cuts: bool,
 ) -> np.ndarray:
     params = np.zeros(1, dtype=TREE_PARAMS)
     min_samples_leaf = min(share_of(tree.min_samples_leaf, n_rows, math.ceil), n_rows)
     max_depth = min(tree.max_depth or n_rows, n_rows)
     most_leaves = min(n_rows // min_samples_leaf, 2 ** min(max_depth, 40))
     max_leaves = min(tree.max_leaf_nodes or n_rows, most_leaves)
+    least_decrease = tree.min_impurity_decrease * (1 - 1e-7)  # A decrease that equals it is enough.
+    if tree.uses_entropy and (tree.l1_regularization or tree.l2_regularization):
+        raise ValueError(
+            f"l1_regularization and l2_regularization cannot go with criterion={tree.criterion!r}."
+        )
     values = {
         "n_outputs": n_outputs,
         "max_depth": max_depth,
@@ -37,18 +47,33 @@ def make_params(
         "l1": tree.l1_regularization,
         "l2": tree.l2_regularization,
         "min_gain": tree.min_split_gain,
+        "min_gain_per_weight": least_decrease * gain_per_impurity(tree, n_outputs, has_classes),
+        "uses_entropy": tree.uses_entropy,
         "needs_gain": is_gradient
-        or max(tree.l1_regularization, tree.l2_regularization, tree.min_split_gain) > 0,
+        or max(tree.l1_regularization, tree.l2_regularization, tree.min_split_gain, least_decrease) > 0,
         "is_gradient": is_gradient,
         "count_mask": 2 ** n_rows.bit_length() - 1,
     }
     for name, value in values.items():
         params[name] = value
     params["is_unconstrained"] = not (
-        values["needs_gain"] or tree.min_weight_fraction_leaf or tree.monotonic_cst is not None
+        values["needs_gain"]
+        or tree.min_weight_fraction_leaf
+        or tree.monotonic_cst is not None
+        or tree.uses_entropy
     )
     params["skips_absent_classes"] = params["is_unconstrained"][0] and has_classes and n_outputs > 1
     return params
+
+
+def gain_per_impurity(tree: "_DecisionTree", n_outputs: int, has_classes: bool) -> float:
+    """A gain is the weight times the fall in impurity times this.
+
+    Gains add up over several targets, where impurity is their mean. Of two classes, they count only one.
+    """
+    if not has_classes:
+        return n_outputs
+    return 0.5 if n_outputs == 1 and not tree.uses_entropy else 1.0
 
 
 def n_features_to_sample(max_features: str | float | None, n_features: int) -> int:

@@ -14,6 +14,7 @@ from ensemble_kit.data.encoding import Encoder
 from ensemble_kit.jit.memory import plain
 from ensemble_kit.jit.parallel import n_threads
 from ensemble_kit.learners.tree_constraints import (
+    gain_per_impurity,
     interaction_pairs,
     make_monotone,
     make_params,
@@ -28,6 +29,7 @@ from ensemble_kit.trees.leaves import largest_count, share_pure_leaves, write_ou
 from ensemble_kit.trees.node.grower import NodeGrower
 from ensemble_kit.trees.node.packing import PackedCodes, pack_codes
 from ensemble_kit.trees.node.random_cuts import make_knots
+from ensemble_kit.trees.pruning import prune
 from ensemble_kit.trees.records import BinnedDataset, TreeInputs
 from ensemble_kit.trees.tree import Tree
 
@@ -77,6 +79,7 @@ class TreeTrainer:
         writes_out = (
             out is not None
             and grower.writes_outputs
+            and not self.settings.ccp_alpha
             and out.shape[1] == 1
             and out.flags.carray
             and out.dtype == float
@@ -103,6 +106,9 @@ class TreeTrainer:
 
         splits, sets, leaves, gain_unit = grower.result()
         state = grower.state
+        if self.settings.ccp_alpha:
+            cost = self.settings.ccp_alpha * gain_per_impurity(self.settings, n_outputs, not is_regression)
+            splits, sets, leaves = prune(state, encoding, splits, sets, leaves, cost / gain_unit)
         values, weights = state.leaf_values.take(leaves, axis=0), state.leaf_weights.take(leaves)
         if task.is_gradient or task.leaf_value:
             tree = Tree(encoding, splits, sets, values, None, weights, gain_unit)
@@ -156,7 +162,7 @@ class TreeTrainer:
             and (self.settings.max_leaf_nodes or self.settings.max_depth)
             and params["max_leaves"][0] <= MAX_HISTOGRAM_LEAVES
             and 16 * n_total_bins * max_open_nodes(params) <= _MAX_HISTOGRAM_BYTES
-            and not (params["random_cuts"][0] or has_own_statistics)
+            and not (params["random_cuts"][0] or params["uses_entropy"][0] or has_own_statistics)
         )
         if suits_histograms:
             return HistogramGrower(self.dataset, params, self._layout, self.data.workers)

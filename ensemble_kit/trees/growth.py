@@ -70,7 +70,8 @@ def init_root(state: GrowerState, weight: float, target: float) -> None:
     root.id = root.depth = progress.n_splits = progress.n_leaves = progress.n_open = progress.n_words = 0
     root.weight_scale = root.target_scale = 1.0
     root.seed = splitmix64(progress.seed) >> 1
-    root.l1, root.l2, root.min_gain = params.l1, params.l2, params.min_gain
+    root.l1, root.l2 = params.l1, params.l2
+    root.min_gain = max(params.min_gain, params.min_gain_per_weight * weight)
     root.min_weight = params.min_weight_fraction * weight * (1 - 1e-9)
     root.lower, root.upper = -params.max_step, params.max_step
     rescale(root, scale_for(weight), scale_for(target))

@@ -29,10 +29,12 @@ class TreeParams(Protocol):
     is_gradient: int  #: whether weights and targets are hessians and negative gradients
     is_unconstrained: int  #: whether no penalty or constraint applies, other than on the number of rows
     skips_absent_classes: int  #: whether, besides, the outputs are the shares of several classes
+    uses_entropy: int  #: whether gains are falls in entropy, not in squared error
     min_weight_fraction: float
     l1: float
     l2: float
     min_gain: float
+    min_gain_per_weight: float  #: times the root's weight, another `min_gain`
     max_step: float  #: the bound on a leaf's absolute value
 
 

@@ -6,6 +6,7 @@ from numpy import uint64 as unsigned
 from ensemble_kit.jit.compiling import inline, inner
 from ensemble_kit.jit.instructions import lowest_bit, opaque
 from ensemble_kit.jit.vectors import Vector, bits_of, greatest, halves, lane_of, load, repeat, store, where
+from ensemble_kit.trees.entropy import best_entropy_cut
 from ensemble_kit.trees.growth import splitmix64
 from ensemble_kit.trees.node.batch import BATCH_WIDTH, ColumnBatch, NodeBuffers
 from ensemble_kit.trees.node.buckets import (
@@ -183,6 +184,8 @@ def _best_cut(
     scratch: np.ndarray,
 ) -> int:
     """`best_cut`, not inlined: few trees need it, and its code would slow the others down."""
+    if params.uses_entropy:
+        return best_entropy_cut(params, node, total, bins, direction, split_info, left, scratch)
     return best_cut(params, node, total, bins, direction, split_info, left, scratch)
 
 

@@ -7,6 +7,7 @@ from ensemble_kit.data.binning import HIGH_CARDINALITY
 from ensemble_kit.jit.compiling import inline, inner
 from ensemble_kit.jit.instructions import lowest_bit, opaque
 from ensemble_kit.jit.vectors import bits_of, lane_of, load, pick, repeat, store
+from ensemble_kit.trees.entropy import entropy_per_squared_error
 from ensemble_kit.trees.growth import n_bitset_words, next_feature, start_feature_sampling
 from ensemble_kit.trees.high_cardinality import (
     best_category_split,
@@ -134,6 +135,8 @@ def _try_high_cardinality(
             dataset.fold_codes[column.start], indices, state.quantized, sums, scratch.codes, total
         )
     ]
+    if params.uses_entropy:
+        scale *= entropy_per_squared_error(node, total)
     is_better = best_category_split(params, node, total, sums, codes, scratch, scale, split_info, words)
     clear_category_histogram(sums, codes)
     if is_better:
