@@ -16,6 +16,7 @@ from ensemble_kit.core.estimator import Estimator
 from ensemble_kit.core.exporting import OnnxTable, Tensor
 from ensemble_kit.core.learner_settings import fresh_copy, seed_names, settings_of, with_settings
 from ensemble_kit.core.members import MemberView
+from ensemble_kit.core.metadata import METADATA, routes_weights
 from ensemble_kit.core.numbered_labels import NumberedLabels, may_number_labels
 from ensemble_kit.core.sampling import by_weight
 from ensemble_kit.data.containers import take_columns, take_rows
@@ -72,6 +73,8 @@ def weight_argument(learner: Any) -> tuple[str | None, bool]:
         step, last = learner.steps[-1]
         name, is_required = weight_argument(last)
         return name and f"{step}__{name}", is_required
+    if hasattr(learner, "steps") and routes_weights(learner):
+        return "sample_weight", False
     parameter = inspect.signature(learner.fit).parameters.get("sample_weight")
     return (parameter.name, parameter.default is parameter.empty) if parameter else (None, False)
 
@@ -96,16 +99,16 @@ class AdaptedTrainer:
         n_outputs = y[0].size if classes is None else len(classes)
         rows, weights = self._rows_and_weights(task, weights)
         X, y = (data.parsed, y.copy()) if rows is None else (take_rows(data.parsed, rows), y[rows])
-        learner = self._unfitted(task)
+        learner, keywords = self._unfitted(task), self._keywords(rows, weights)
         member = AdaptedMember(learner, task.features, classes, n_outputs, task.votes)
         if classes is not None and y.min() == y.max():  # Many learners refuse a draw with one class.
             member = attrs.evolve(member, constant=int(y[0]))
         else:
             X = X if task.features is None else take_columns(X, task.features)
             if classes is None:
-                member = attrs.evolve(member, learner=self._fit(learner, X, y, weights))
+                member = attrs.evolve(member, learner=self._fit(learner, X, y, keywords))
             else:
-                learner = self._fit_classifier(learner, task, X, y, weights)
+                learner = self._fit_classifier(learner, task, X, y, keywords)
                 member = attrs.evolve(member, learner=learner, seen=np.unique(y))
         if out is not None or task.line_search:
             output = member.output(data)
@@ -123,23 +126,33 @@ class AdaptedTrainer:
             _pass_on_categories(learner, self.data.schema, task.features)
         return learner
 
-    def _fit(self, learner: Any, X: Any, y: np.ndarray, weights: np.ndarray | None) -> Any:
-        keywords = {} if weights is None else {str(self.weight_argument): weights}
+    def _keywords(self, rows: np.ndarray | None, weights: np.ndarray | None) -> dict[str, Any]:
+        """The weights, and the metadata of those rows that the learner asked for."""
+        metadata: Any = self.data.row_arrays.get(METADATA)
+        keywords = {}
+        if metadata is not None:
+            keywords = (metadata if rows is None else metadata[rows]).keywords_for(self.learner)
+        if weights is not None:
+            name = str(self.weight_argument)
+            keywords[name] = weights * np.asarray(keywords[name]) if name in keywords else weights
+        return keywords
+
+    def _fit(self, learner: Any, X: Any, y: np.ndarray, keywords: dict[str, Any]) -> Any:
         result = _explained(self.data, learner.fit, X, y, **keywords)
         return result if hasattr(result, "predict") else learner
 
     def _fit_classifier(
-        self, learner: Any, task: Task, X: Any, y: np.ndarray, weights: np.ndarray | None
+        self, learner: Any, task: Task, X: Any, y: np.ndarray, keywords: dict[str, Any]
     ) -> Any:
         """Fit on the user's labels or, if the learner refuses those, on the numbers 0 to k - 1."""
         try:
-            return self._fit(learner, X, self.data.classes[y], weights)
+            return self._fit(learner, X, self.data.classes[y], keywords)
         except (TypeError, ValueError):
             seen, positions = np.unique(y, return_inverse=True)
             labels = self.data.classes[seen]
             if isinstance(learner, Estimator) or not may_number_labels(learner, labels):
                 raise
-            return NumberedLabels(self._fit(self._unfitted(task), X, positions, weights), labels)
+            return NumberedLabels(self._fit(self._unfitted(task), X, positions, keywords), labels)
 
     def _rows_and_weights(
         self, task: Task, weights: np.ndarray

@@ -286,6 +286,26 @@ class Ensemble(Explainable, Estimator):
             "estimators", lambda: [*map(self.as_estimator, self.committee_.members)]
         )
 
+    def __len__(self) -> int:
+        self._check_fitted()
+        return len(self.committee_.members)
+
+    def __getitem__(self, index: int | slice) -> Any:
+        return self.estimators_[index]
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self.estimators_)
+
+    def __bool__(self) -> bool:
+        """Otherwise `model or default` would ask an unfitted model for its length."""
+        return True
+
+    def __array__(self, dtype: object = None, copy: bool | None = None) -> np.ndarray:
+        """To NumPy a model is one object, so that an array of models does not become one of their members."""
+        holder = np.empty((), dtype=object)
+        holder[()] = self
+        return holder
+
     @property
     def feature_importances_(self) -> np.ndarray:
         """Each feature's share of the members' gains. As in scikit-learn, gains add up if members add to a

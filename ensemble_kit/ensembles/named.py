@@ -102,6 +102,11 @@ class NamedEnsemble(Ensemble):
         )
 
     @property
+    def named_estimators(self) -> Bunch:
+        """The learners as they were given, by name."""
+        return Bunch(**self._named())
+
+    @property
     def named_estimators_(self) -> Bunch:
         self._check_fitted()
         return Bunch(**dict(zip(self.names_, self.estimators_, strict=True)))

@@ -1,17 +1,20 @@
 """Stacking: a final learner finds how to combine different learners, from their held-out predictions."""
 
 import itertools
-from typing import Any, Self
+from collections.abc import Sequence
+from typing import Any, Literal, Self
 
 import attrs
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.linalg import block_diag
+from sklearn.utils.metaestimators import available_if
 
 from ensemble_kit.core import Aggregation, Ballot, Classifier, Regressor, Run, Turn, estimator_class
-from ensemble_kit.core.adapter import Adapter, adapt_fitted
+from ensemble_kit.core.adapter import AdaptedMember, Adapter, adapt_fitted
 from ensemble_kit.core.exporting import OnnxTable, Tensor
 from ensemble_kit.core.loops import spread_turns
+from ensemble_kit.core.metadata import requested_names, with_metadata
 from ensemble_kit.core.settings import (
     BOOLEAN,
     CLASS_WEIGHT,
@@ -20,28 +23,31 @@ from ensemble_kit.core.settings import (
     fitted,
     having,
     integer,
+    one_of,
     setting,
 )
 from ensemble_kit.core.splitting import Split, checked_groups, folds_of
 from ensemble_kit.data.containers import Table, prepend_columns
 from ensemble_kit.data.dataset import Data
 from ensemble_kit.data.schema import Column, Schema
-from ensemble_kit.ensembles.named import NamedEnsemble
+from ensemble_kit.ensembles.transforming import TransformingEnsemble
 from ensemble_kit.learners import Encoded, LinearRegressor
 from ensemble_kit.protocols import Member, Task
 
 _LEAST_PROBABILITY = 1e-7
 
 
-def _with_scores(member: Member) -> Member:
-    learner = getattr(member, "learner", None)
-    if hasattr(learner, "decision_function") and not hasattr(learner, "predict_proba"):
-        return attrs.evolve(member, gives_scores=True)  # type: ignore[misc]
-    return member
+def _method_of(member: Member) -> str:
+    """The method of a classifier that its output comes from."""
+    if not isinstance(member, AdaptedMember):
+        return "predict_proba"
+    if member.gives_scores:
+        return "decision_function"
+    return "predict_proba" if hasattr(member.learner, "predict_proba") and not member.votes else "predict"
 
 
 @estimator_class
-class Stacking(NamedEnsemble):
+class Stacking(TransformingEnsemble):
     """Stacked generalisation (Wolpert, 1992). Besides `NamedEnsemble`'s settings:
 
     final_estimator : learns from the members' held-out probabilities or values. A classifier that has no
@@ -69,10 +75,18 @@ class Stacking(NamedEnsemble):
         sample_weight: ArrayLike | None = None,
         *,
         groups: ArrayLike | None = None,
+        **metadata: Any,
     ) -> Self:
-        """Learn from a table. With `groups`, a group's rows stay in one fold."""
+        """Learn from a table. With `groups`, a group's rows stay in one fold.
+
+        Under scikit-learn's metadata routing, `groups` and any other arguments go to each learner that asked
+        for them with `set_fit_request`, cut to the rows of its fold.
+        """
         with self.fitting() as draft:
-            draft.learn(*draft.read_training(X, y, sample_weight, groups=groups))
+            data, present = draft.read_training(X, y, sample_weight, groups=groups)
+            if "groups" in requested_names(self.given_learners()):
+                metadata["groups"] = groups
+            draft.learn(with_metadata(data, present, self.given_learners(), metadata), present)
         return self
 
     def start(self, run: Run[list[Split]]) -> None:
@@ -87,11 +101,15 @@ class Stacking(NamedEnsemble):
 
     def fit_member(self, run: Run, turn: Turn, out: np.ndarray | None) -> Member:
         if self._is_prefit:
-            return _with_scores(adapt_fitted(self._named()[self.names_[turn.index]], run.data))
+            return self._with_method(adapt_fitted(self._named()[self.names_[turn.index]], run.data))
         return super().fit_member(run, turn, out)
 
     def fit_named(self, data: Data, turn: Turn, task: Task) -> Member:
-        return _with_scores(super().fit_named(data, turn, task))
+        return self._with_method(super().fit_named(data, turn, task))
+
+    def _with_method(self, member: Member) -> Member:
+        """The member whose output is what the final learner is to see."""
+        return member
 
     def _fold_output(self, run: Run, turn: Turn, fold: int) -> np.ndarray:
         training, testing = map(run.data.take, run.state[fold])
@@ -148,6 +166,24 @@ class Stacking(NamedEnsemble):
         return outputs
 
     @property
+    def _shown_outputs(self) -> range:
+        """Which of a member's outputs `transform` gives. Of two classes, the first adds nothing."""
+        n_outputs = len(getattr(self, "classes_", [None]))
+        return range(n_outputs == 2, n_outputs)
+
+    def transform(self, X: Table) -> Table:
+        """Each member's prediction, probabilities or scores; then, with `passthrough`, the columns of `X`."""
+        data = self.read(X)
+        outputs = self.member_outputs(data)[:, :, self._shown_outputs].reshape(len(data), -1)
+        names = self.output_names(len(self._shown_outputs))
+        return prepend_columns(data.X, outputs, names) if self.passthrough_ else outputs
+
+    def get_feature_names_out(self, input_features: Sequence[str] | None = None) -> np.ndarray:
+        """The names of the columns that `transform` gives."""
+        inputs, names = self.input_names(input_features), self.output_names(len(self._shown_outputs))
+        return np.array(names + inputs if self.passthrough_ else names, dtype=object)
+
+    @property
     def final_estimator_(self) -> Any:
         self._check_fitted()
         return self.final_member_.learner
@@ -155,13 +191,49 @@ class Stacking(NamedEnsemble):
 
 @estimator_class
 class StackingClassifier(Classifier, Stacking):
-    """See `Stacking`. The default final learner is a logistic regression on the members' log-odds."""
+    """See `Stacking`. The default final learner is a logistic regression on the members' log-odds.
 
+    stack_method : the method of each member that the final learner learns from. "auto" is the first that it
+        has of "predict_proba", "decision_function" and "predict". Labels are given one-hot.
+    """
+
+    stack_method: Literal["auto", "predict_proba", "decision_function", "predict"] = setting(
+        default="auto", allowed=one_of("auto", "predict_proba", "decision_function", "predict")
+    )
     class_weight: Any = setting(default=None, allowed=CLASS_WEIGHT)
 
     #: For each member, the least probability that is taken at its word; 0 for one that gives scores.
     #: Without this attribute, the final learner sees the probabilities themselves.
     probability_floors_: np.ndarray = fitted()
+
+    def _with_method(self, member: Member) -> Member:
+        learner, method = getattr(member, "learner", member), self.stack_method
+        if method == "auto":
+            has_only_scores = hasattr(learner, "decision_function") and not hasattr(learner, "predict_proba")
+            return attrs.evolve(member, gives_scores=True) if has_only_scores else member  # type: ignore[misc]
+        if not isinstance(member, AdaptedMember) and method == "predict_proba":
+            return member
+        if not (isinstance(member, AdaptedMember) and hasattr(learner, method)):
+            raise ValueError(f"stack_method={method!r} needs a method that {type(learner).__name__} lacks.")
+        return attrs.evolve(member, gives_scores=method == "decision_function", votes=method == "predict")
+
+    @property
+    def stack_method_(self) -> list[str]:
+        """The method that is used of each member."""
+        self._check_fitted()
+        return [*map(_method_of, self.committee_.members)]
+
+    def _final_has_scores(self) -> bool:
+        final = getattr(self, "final_estimator_", self.final_estimator)
+        return final is None or hasattr(final, "decision_function")
+
+    @available_if(_final_has_scores)
+    def decision_function(self, X: Table) -> np.ndarray:
+        """The final learner's score for each class or, of two, for the second."""
+        data = self.read(X)
+        stacked = self._stack(data, self.member_outputs(data).reshape(len(data), -1))
+        scores = attrs.evolve(self.final_member_, gives_scores=True).output(stacked)
+        return scores[:, 1] if scores.shape[1] == 2 else scores
 
     def _features(self, outputs: np.ndarray) -> np.ndarray:
         by_member = np.array(outputs, order="C").reshape(len(outputs), len(self.names_), -1)

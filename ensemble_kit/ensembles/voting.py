@@ -1,16 +1,29 @@
 """Voting: different learners each learn from all rows, and their answers are counted or averaged."""
 
+from collections.abc import Sequence
+
+import numpy as np
 from numpy.typing import ArrayLike
 
 from ensemble_kit.core import Aggregation, Classifier, Regressor, Run, Turn, estimator_class, vote
-from ensemble_kit.core.settings import CLASS_WEIGHT, COLLECTION, NONE, ClassWeight, fitted, one_of, setting
+from ensemble_kit.core.settings import (
+    BOOLEAN,
+    CLASS_WEIGHT,
+    COLLECTION,
+    NONE,
+    ClassWeight,
+    fitted,
+    one_of,
+    setting,
+)
+from ensemble_kit.data.containers import Table
 from ensemble_kit.data.validation import checked_weights
-from ensemble_kit.ensembles.named import NamedEnsemble
+from ensemble_kit.ensembles.transforming import TransformingEnsemble
 from ensemble_kit.protocols import Task
 
 
 @estimator_class
-class _Voting(NamedEnsemble):
+class _Voting(TransformingEnsemble):
     weights: ArrayLike | None = setting(default=None, allowed=NONE | COLLECTION)
 
     def start(self, run: Run[dict[str, float]]) -> None:
@@ -28,6 +41,8 @@ class _Voting(NamedEnsemble):
 class VotingClassifier(Classifier, _Voting):
     """See `NamedEnsemble`. `voting="hard"` counts labels, and "soft" averages probabilities, by `weights`.
 
+    flatten_transform : whether `transform` of a soft vote gives one table, or one for each member.
+
     >>> from ensemble_kit import DecisionStump, DecisionTreeClassifier
     >>> learners = [("stump", DecisionStump()), ("tree", DecisionTreeClassifier())]
     >>> model = VotingClassifier(learners, weights=[1, 3])
@@ -37,6 +52,7 @@ class VotingClassifier(Classifier, _Voting):
 
     voting: str = setting(default="hard", allowed=one_of("soft", "hard"))
     class_weight: ClassWeight = setting(default=None, allowed=CLASS_WEIGHT)
+    flatten_transform: bool = setting(default=True, allowed=BOOLEAN)
     voting_: str = fitted()
 
     def start(self, run: Run) -> None:
@@ -50,6 +66,21 @@ class VotingClassifier(Classifier, _Voting):
     def aggregation(self) -> Aggregation:
         return Aggregation("mean", transform=vote if getattr(self, "voting_", None) == "hard" else None)
 
+    def transform(self, X: Table) -> np.ndarray:
+        """Each member's answer. In a hard vote it is a position in `classes_`, (n, members). In a soft vote
+        it is probabilities, (n, members * classes) or, without `flatten_transform`, (members, n, classes)."""
+        outputs = self.member_outputs(self.read(X))
+        if self.voting_ == "hard":
+            return outputs.argmax(axis=2)
+        return outputs.reshape(len(outputs), -1) if self.flatten_transform else outputs.swapaxes(0, 1)
+
+    def get_feature_names_out(self, input_features: Sequence[str] | None = None) -> np.ndarray:
+        """The names of the columns that `transform` gives."""
+        self.input_names(input_features)
+        if self.voting_ == "soft" and not self.flatten_transform:
+            raise ValueError("With flatten_transform=False, transform gives no table, so there are no names.")
+        return np.array(self.output_names(1 if self.voting_ == "hard" else len(self.classes_)), dtype=object)
+
 
 @estimator_class
 class VotingRegressor(Regressor, _Voting):
@@ -60,3 +91,12 @@ class VotingRegressor(Regressor, _Voting):
     >>> model.fit([[0], [1], [2]], [0, 1, 2]).predict([[4]])
     array([3.])
     """
+
+    def transform(self, X: Table) -> np.ndarray:
+        """(n, members) each member's prediction."""
+        return self.member_outputs(self.read(X))[:, :, 0]
+
+    def get_feature_names_out(self, input_features: Sequence[str] | None = None) -> np.ndarray:
+        """The names of the columns that `transform` gives."""
+        self.input_names(input_features)
+        return np.array(self.output_names(1), dtype=object)

@@ -36,7 +36,7 @@ from ensemble_kit.trees.pruning import weakest_links
 FEATURE_COUNT = NONE | one_of("sqrt", "log2") | integer(1) | number("(0, 1]")
 CLASS_CRITERION = one_of("gini", "entropy", "log_loss")
 REGRESSION_CRITERION = Allowed(
-    "'squared_error' or 'friedman_mse' (for 'absolute_error' or 'poisson', use GradientBoostingRegressor's loss)",
+    "'squared_error' or 'friedman_mse' (gradient boosting has 'absolute_error' and 'poisson' as losses)",
     one_of("squared_error", "friedman_mse").accepts,
 )
 

@@ -52,8 +52,9 @@ def test_a_tree_is_scikit_learns(target, criterion, settings):
 def test_the_pruning_path_is_scikit_learns_and_each_alpha_removes_a_branch(target, criterion):
     ours, theirs = pair(target, criterion=criterion)
     path, expected = (m.cost_complexity_pruning_path(X, TARGETS[target], WEIGHTS) for m in (ours, theirs))
-    assert_allclose(path.ccp_alphas, expected.ccp_alphas, rtol=1e-4, atol=1e-9)
-    assert_allclose(path.impurities, expected.impurities, rtol=1e-4)
+    is_real = np.append(True, expected.ccp_alphas[1:] > 1e-12)  # Rounding makes it split some pure nodes.
+    assert_allclose(path.ccp_alphas, expected.ccp_alphas[is_real], rtol=1e-4)
+    assert_allclose(path.impurities, expected.impurities[is_real], rtol=1e-4)
     sizes = [
         ours.set_params(ccp_alpha=a).fit(X, TARGETS[target], WEIGHTS).get_n_leaves() for a in path.ccp_alphas
     ]

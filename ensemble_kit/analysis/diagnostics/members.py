@@ -117,7 +117,7 @@ def tree_of(fitted: Any, index: int, problem: Problem) -> Node | None:
     if not 0 <= index < len(members):
         raise ValueError(f"index must be from 0 to {len(members) - 1}, not {index}.")
     member = members[index]
-    if corrects_errors(fitted) and hasattr(member, "__getitem__"):
+    if corrects_errors(fitted) and hasattr(member, "__getitem__") and not hasattr(member, "fit"):
         member = member[0]
     if hasattr(member, "describe"):
         return member.describe()

@@ -96,6 +96,7 @@ class Bag:
     n_drawn_features: int
     sampled: np.ndarray | None = None
     weighted: WeightedDraw | None = None  #: None if all rows have the same chance
+    replaces_features: bool = False  #: whether features are drawn with replacement; repeats are dropped
 
     def with_sample(self, sampler: Sampler, data: Data) -> "Bag":
         counts = np.asarray(sampler.draw(data, self.size, self._random(0)))
@@ -153,6 +154,8 @@ class Bag:
         return None if counts is None or counts.all() else np.flatnonzero(counts == 0)
 
     def features(self) -> np.ndarray | None:
+        if self.replaces_features:
+            return np.unique(self._random(1).integers(self.n_features, size=self.n_drawn_features))
         if self.n_drawn_features == self.n_features:
             return None
         return np.sort(self._random(1).choice(self.n_features, self.n_drawn_features, replace=False))

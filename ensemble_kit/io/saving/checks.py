@@ -81,6 +81,7 @@ def check_bag(bag: Bag) -> None:
         "a draw's seed is not valid",
     )
     require(bag.bootstrap in (True, False, None, "unique", "partition"), "a draw is of an unknown kind")
+    require(isinstance(bag.replaces_features, bool), "a draw of features is of an unknown kind")
     most = bag.n_rows if bag.bootstrap in (False, "partition") else MAX_ROWS
     for count, limit in ((bag.n_rows, MAX_ROWS), (bag.size, most), (bag.n_drawn_features, bag.n_features)):
         require(is_integer(count) and 1 <= count <= limit, "a draw's size is out of range")

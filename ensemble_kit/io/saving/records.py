@@ -68,7 +68,8 @@ RECORDS = (
            member_checks.check_adapted),
     Record("numbered_labels", NumberedLabels, "learner classes=classes_", checks.check_numbered_labels),
     Record("draw", Bag,
-           "seed=turn bootstrap n_rows size n_parts n_features n_drawn_features sampled weighted",
+           "seed=turn bootstrap n_rows size n_parts n_features n_drawn_features sampled weighted "
+           "replaces_features",
            checks.check_bag),
     Record("draw_seed", Turn, "ensemble_seed round=index attempt"),
     Record("draw_weights", WeightedDraw, "expected replace", is_shared=True),
