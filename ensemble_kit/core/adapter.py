@@ -242,6 +242,11 @@ class AdaptedMember:
         """The trees whose sum is the output or, given a link, whose sum gives the output through that."""
         return inner_models.as_trees(self, schema, link)
 
+    @property
+    def packs_itself(self) -> bool:
+        """Our own estimators do, and read the rows by their own schema."""
+        return hasattr(self.learner, "schema_")
+
     def write_onnx(self, table: OnnxTable) -> Tensor:
         return inner_models.write_onnx(self, table)
 

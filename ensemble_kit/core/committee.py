@@ -94,9 +94,11 @@ class Committee:
         return getattr(first, "pack", None) if all(type(m) is type(first) for m in self.members) else None
 
     def _plain_sums(self, schema: Schema) -> list[TreeSum] | None:
-        """Each member's trees, if all are plain. A model that serves as a member packs its own."""
+        """Each member's trees, if all are plain."""
 
         def find() -> list[TreeSum] | None:
+            if any(getattr(member, "packs_itself", False) for member in self.members):
+                return None
             sums = (TreeSum.of(member, schema) for member in self.members)
             try:
                 plain = list(itertools.takewhile(lambda one: one.is_plain, sums))

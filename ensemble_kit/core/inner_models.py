@@ -44,6 +44,8 @@ def as_trees(member: "AdaptedMember", schema: Schema, link: Link | None) -> Tree
     if own_link != link or (member.gives_scores and member.constant is None):
         how = "is not linear in its trees" if link is None else "has another link than the outer loss"
         raise NotASumOfTrees(f"what the inner {name} predicts {how}")
+    if member.classes is None and link is None and total.n_outputs != member.n_outputs:
+        raise NotASumOfTrees(f"the inner {name} has {total.n_outputs} outputs, not {member.n_outputs}")
     if member.classes is None or link is not None:
         return total if member.scale == 1 else total.times(member.scale * np.eye(total.n_outputs))
     to_outer = _to_outer_classes(member)
@@ -55,6 +57,8 @@ def as_trees(member: "AdaptedMember", schema: Schema, link: Link | None) -> Tree
 def write_onnx(member: "AdaptedMember", table: OnnxTable) -> Tensor:
     learner, features = _learner_of(member), _features(member, table.schema)
     name = type(learner).__name__
+    if scikit_learn.is_tree(learner):
+        as_trees(member, table.schema, None)  # Raises the reason why it was not written as a tree.
     if isinstance(learner, Estimator):
         table = table.inner(_inner_columns(member, table.schema))
         if member.gives_scores and not hasattr(learner, "write_onnx_scores"):
@@ -96,11 +100,13 @@ def _features(member: "AdaptedMember", schema: Schema) -> np.ndarray:
 
 def _inner_columns(member: "AdaptedMember", schema: Schema) -> InnerColumns:
     """Those of a learner of ours. One that was fitted elsewhere may have them in another order."""
-    theirs = member.learner.schema_
+    theirs, features = member.learner.schema_, _features(member, schema)
     if theirs.has_names and schema.has_names:
         positions = {name: position for position, name in enumerate(schema.names)}
-        return InnerColumns(theirs, np.array([positions[name] for name in theirs.names]))
-    return InnerColumns(theirs, _features(member, schema))
+        features = np.array([positions[name] for name in theirs.names if name in positions])
+    if len(features) != len(theirs):
+        raise NotASumOfTrees(f"the inner {type(_learner_of(member)).__name__} was fitted on other columns")
+    return InnerColumns(theirs, features)
 
 
 def _to_outer_classes(member: "AdaptedMember") -> np.ndarray:
@@ -108,4 +114,7 @@ def _to_outer_classes(member: "AdaptedMember") -> np.ndarray:
     assert member.classes is not None
     if member.constant is not None:
         return np.eye(member.n_outputs)[[member.constant]]
-    return np.eye(member.n_outputs)[label_positions(member.learner.classes_, member.classes)]
+    try:
+        return np.eye(member.n_outputs)[label_positions(member.learner.classes_, member.classes)]
+    except KeyError as error:
+        raise NotASumOfTrees(f"an inner model has the label {error}, which the outer one lacks") from None

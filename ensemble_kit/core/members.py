@@ -31,6 +31,10 @@ class SideBySide:
     def as_trees(self, schema: Schema) -> TreeSum:
         return TreeSum.add([TreeSum.of(part, schema) for part in self.parts], stride=1)
 
+    @property
+    def packs_itself(self) -> bool:
+        return any(getattr(part, "packs_itself", False) for part in self.parts)
+
     def write_onnx(self, table: OnnxTable) -> Tensor:
         return table.side_by_side(self.parts)
 

@@ -46,6 +46,7 @@ def is_tree(learner: Any) -> bool:
     """One that has a rule for missing values, and for a classifier one target."""
     return (
         _is_one_of(learner, _TREES)
+        and hasattr(learner, "tree_")
         and get_tags(learner).input_tags.allow_nan
         and (learner.n_outputs_ == 1 or not is_classifier(learner))
     )

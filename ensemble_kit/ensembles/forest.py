@@ -4,9 +4,11 @@ from typing import Any, ClassVar, cast
 
 import attrs
 import numpy as np
+from scipy import sparse
 
 from ensemble_kit.core import Run, Turn, estimator_class
 from ensemble_kit.core.settings import fitted, setting
+from ensemble_kit.data.containers import Table
 from ensemble_kit.data.dataset import Data
 from ensemble_kit.ensembles.bagging import BOOTSTRAP, BaggingClassifier, BaggingRegressor
 from ensemble_kit.jit.parallel import blocks, each, threads
@@ -35,6 +37,13 @@ class _Forest(TreeSettings):
         """(n, n_estimators) the number of the node that each row ends in, in each tree."""
         data = self.read(X)
         return np.column_stack([tree.apply(data) for tree in self.committee_.members])
+
+    def decision_path(self: Any, X: Table) -> tuple[sparse.csr_matrix, np.ndarray]:
+        """1 for each node that a row passes through, in all trees side by side; and the column at which each
+        tree's nodes start, followed by the number of columns."""
+        data = self.read(X)
+        paths = [tree.decision_path(data) for tree in self.committee_.members]
+        return sparse.hstack(paths, format="csr"), np.cumsum([0, *(path.shape[1] for path in paths)])
 
 
 @estimator_class

@@ -16,6 +16,7 @@ from ensemble_kit.io.exporting.graph import Graph
 from ensemble_kit.io.exporting.locations import add_location_outputs
 from ensemble_kit.io.exporting.models import ModelWriter
 from ensemble_kit.losses.links import LocationLink
+from ensemble_kit.trees.tree_sum import NotASumOfTrees
 
 
 def to_onnx(model: Estimator) -> onnx.ModelProto:
@@ -32,7 +33,7 @@ def to_onnx(model: Estimator) -> onnx.ModelProto:
         if not isinstance(model, Estimator):
             raise NotExportable(f"{type(model).__name__} is not one of this library's estimators")
         _add_outputs(ModelWriter.declare(graph, model.schema_), model)
-    except NotExportable as error:
+    except (NotExportable, NotASumOfTrees) as error:
         raise NotExportable(f"Cannot export this {type(model).__name__} to ONNX: {error}.") from None
     return graph.finish(type(model).__name__)
 

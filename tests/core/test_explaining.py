@@ -308,3 +308,11 @@ def test_a_decision_path_leads_from_the_root_to_the_leaf():
         assert (nodes[0], nodes[-1], path.max()) == (0, leaf, 1)
         np.testing.assert_array_equal(parents[(nodes[1:] - 1) // 2], nodes[:-1])
     assert ek.DecisionTreeRegressor().fit(X, 0 * Y).decision_path(NEW).toarray().tolist() == [[1]] * len(NEW)
+
+
+def test_a_forest_gives_the_paths_of_its_trees_side_by_side():
+    forest = ek.RandomForestClassifier(**FEW).fit(X, TARGETS["three"])
+    paths, starts = forest.decision_path(NEW)
+    assert (starts[0], starts[-1]) == (0, paths.shape[1])
+    for tree, start, stop in zip(forest.estimators_, starts[:-1], starts[1:], strict=True):
+        np.testing.assert_array_equal(paths[:, start:stop].toarray(), tree.decision_path(NEW).toarray())

@@ -94,3 +94,20 @@ def test_a_tree_fitted_on_columns_in_another_order_is_not_misread():
     frozen = FrozenEstimator(tree.DecisionTreeRegressor().fit(table[list("dcba")], Y))
     with pytest.raises(Exception, match="feature names"):
         ek.VotingRegressor([("tree", frozen)]).fit(table, Y).predict(table)
+
+
+@pytest.mark.parametrize(
+    ("inner", "columns", "labels", "cause"),
+    [
+        (tree.DecisionTreeClassifier(), "abcd", Y > 0, "label"),
+        (ek.DecisionTreeClassifier(), "abcd", Y > 0, "label"),
+        (ek.DecisionTreeClassifier(), "abce", LABELS, "column"),
+    ],
+)
+def test_a_frozen_tree_of_another_problem_is_refused_with_the_cause(inner, columns, labels, cause):
+    table = pd.DataFrame(X, columns=list("abcd"))
+    frozen = FrozenEstimator(inner.fit(pd.DataFrame(X, columns=list(columns)), labels))
+    model = ek.VotingClassifier([("tree", frozen)]).fit(table, LABELS)
+    for use in (model.predict, model.shap_values, lambda _: ek.to_onnx(model)):
+        with pytest.raises(Exception, match=cause):
+            use(table)

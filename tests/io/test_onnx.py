@@ -13,6 +13,7 @@ from sklearn.svm import SVR
 
 import ensemble_kit as ek
 from ensemble_kit.core import scikit_learn
+from ensemble_kit.ensembles.blending.candidates import DEFAULT_NAMES
 from tests.core.test_explaining import FEW, NEW, TARGETS, Doubled, X, Y, nested_models
 from tests.real_data import load_table
 from tests.samples import regression
@@ -96,6 +97,8 @@ def other_models():
     yield ek.AdaBoostClassifier(logistic, **FEW), "three"
     yield ek.Encoded(ek.DecisionTreeClassifier(max_depth=3)), "three"
     yield line, "pair"
+    dropped = [(name, "drop") for name in DEFAULT_NAMES if name != "linear"]
+    yield ek.AutoEnsembleClassifier([*dropped, ("few", booster)], cv=2, random_state=0), "two"
     yield ek.AdaBoostRegressor(n_estimators=9, random_state=0), "number"
     yield ek.GradientBoostingRegressor(ek.Encoded(linear_model.Ridge()), init=elsewhere, **FEW), "number"
     yield ek.StackingRegressor(regressors, cv=2, passthrough=True), "number"
