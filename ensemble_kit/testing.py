@@ -7,9 +7,10 @@ from typing import Any
 import attrs
 import numpy as np
 
-from ensemble_kit.core.adapter import weight_argument
+from ensemble_kit.core.adapter import as_fast, weight_argument
 from ensemble_kit.core.learner_settings import fresh_copy, kind_of, seed_names, settings_of, with_settings
 from ensemble_kit.ensembles import BaggingClassifier, BaggingRegressor
+from ensemble_kit.protocols import Task
 
 __all__ = ["check_learner"]
 
@@ -22,6 +23,7 @@ def check_learner(learner: Any) -> None:
     """Raise an `AssertionError` that says in plain words what the learner gets wrong, if anything.
 
     It fits copies on a small array of numbers, and finds out by trying whether they classify or regress.
+    A fast learner's trainer is also given tasks of each kind.
 
     >>> from sklearn.tree import DecisionTreeRegressor
     >>> check_learner(DecisionTreeRegressor())
@@ -115,6 +117,9 @@ def _problems(learner: Any) -> Iterator[str]:
         if not (hasattr(learner, method) or hasattr(learner, "prepare")):
             raise _Unusable(f"It has no {method} method.")
     trial = _choose_trial(learner)
+    if as_fast(learner) is learner and (problems := list(_misreads_its_task(trial))):
+        yield from problems
+        return
     yield from _changes_its_input(trial)
     yield from _has_bad_probabilities(trial)
     yield from _hides_its_seed(trial)
@@ -147,6 +152,42 @@ def _choose_trial(learner: Any) -> _Trial:
     if kind == "classifier":
         raise failures[0]
     return _Trial(learner, X, quantity, new_rows)
+
+
+def _misreads_its_task(trial: _Trial) -> Iterator[str]:
+    """The parts of the fast protocol that an ensemble relies on, and cannot check while it fits."""
+    reader = BaggingClassifier() if trial.has_labels else BaggingRegressor()
+    data, _ = reader.read_training(trial.X, trial.y)
+    trainer = _call("prepare", fresh_copy(trial.learner).prepare, data)
+    targets, is_drawn = data.targets, np.arange(_N_ROWS) % 3 > 0
+    opposite = targets.min() + targets.max() - targets
+
+    def learned(targets: np.ndarray, weights: np.ndarray = data.weights, **fields: Any) -> np.ndarray:
+        task, out = Task(targets.copy("F"), weights.copy(), **fields), np.full_like(targets, np.nan)
+        member = _call("fit_member", trainer.fit_member, task, out)
+        output = np.asarray(_call("The member's output", member.output, data))
+        if not (np.array_equal(task.weighted_targets, targets) and np.array_equal(task.weights, weights)):
+            raise _Unusable("fit_member changes its task's arrays, which the ensemble needs. Work on a copy.")
+        if output.shape != out.shape:
+            raise _Unusable(f"The member's output has shape {output.shape}, where it should be {out.shape}.")
+        if np.isnan(out).any() or not (hasattr(trainer, "replay") or _same(out, output)):
+            raise _Unusable("fit_member does not fill `out` with the member's output for every row.")
+        return output
+
+    first = learned(targets)
+    if not _same(first, learned(targets)):
+        raise _Unusable("Equal tasks give different members. Take all randomness from `task.seed`.")
+    if _same(first, learned(opposite)):
+        yield "It ignores its task's targets, so it cannot be boosted. Learn `task.weighted_targets`."
+    counts, mixed = is_drawn.astype(np.int32), np.where(is_drawn[:, None], targets, opposite)
+    if not _same(learned(targets, counts=counts), learned(mixed, counts=counts)):
+        yield "It learns from rows that were not drawn. Multiply each row by `task.counts`."
+    # With only a constant feature allowed, the other features must have no say.
+    data, _ = reader.read_training(np.column_stack([trial.X, np.ones(_N_ROWS)]), trial.y)
+    trainer = _call("prepare", fresh_copy(trial.learner).prepare, data)
+    outputs = (learned(targets, features=np.array([trial.X.shape[1]]), seed=seed) for seed in range(3))
+    if not all(_same(output, output[:1]) for output in outputs):
+        yield "It uses features that its task does not allow. Keep to `task.features`."
 
 
 def _changes_its_input(trial: _Trial) -> Iterator[str]:

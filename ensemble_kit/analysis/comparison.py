@@ -26,7 +26,7 @@ from ensemble_kit.core.settings import SEED, draw_seed
 from ensemble_kit.data.containers import Table
 from ensemble_kit.ensembles import VotingClassifier, VotingRegressor
 from ensemble_kit.jit.parallel import uses_processes
-from ensemble_kit.protocols import WeakLearner
+from ensemble_kit.protocols import Learner, WeakLearner
 
 __all__ = ["DEFAULT_NAMES", "Comparison", "NotApplicable", "Study", "compare", "default_models", "infer_task"]
 
@@ -36,7 +36,7 @@ def compare(
     y: ArrayLike,
     models: Models | None = None,
     *,
-    estimator: WeakLearner | None = None,
+    estimator: Learner | None = None,
     n_estimators: int | None = None,
     cv: CrossValidation = 5,
     scoring: Scoring | None = None,
@@ -90,7 +90,9 @@ def compare(
         raise ValueError(f"random_state must be {SEED.description}, not {random_state!r}.")
     seed = draw_seed(random_state) % 2**32
     given = {} if models is None else model_sets.named_models(models)
-    task = choose_task(task, y, given.values() if estimator is None else [model_sets.check_model(estimator)])
+    task = choose_task(
+        task, y, given.values() if estimator is None else [model_sets.check_estimator(estimator)]
+    )
     problem = read_problem(
         X, y, task, seed, sample_weight=sample_weight, cv=cv, groups=groups, time=time, test=test
     )

@@ -1,10 +1,11 @@
 """Lifts any `WeakLearner` to the fast protocol, so that ensembles know only one kind of learner."""
 
+import contextlib
 import copy
 import inspect
 import itertools
 from concurrent.futures import CancelledError
-from typing import Any
+from typing import Any, ClassVar
 
 import attrs
 import numpy as np
@@ -14,7 +15,7 @@ from ensemble_kit.core import inner_models
 from ensemble_kit.core.errors import LearnerError
 from ensemble_kit.core.estimator import Estimator
 from ensemble_kit.core.exporting import OnnxTable, Tensor
-from ensemble_kit.core.learner_settings import fresh_copy, seed_names, settings_of, with_settings
+from ensemble_kit.core.learner_settings import fresh_copy, is_flat, seed_names, settings_of, with_settings
 from ensemble_kit.core.members import MemberView
 from ensemble_kit.core.metadata import METADATA, routes_weights
 from ensemble_kit.core.numbered_labels import NumberedLabels, may_number_labels
@@ -23,10 +24,13 @@ from ensemble_kit.data.containers import take_columns, take_rows
 from ensemble_kit.data.dataset import Data
 from ensemble_kit.data.schema import Schema
 from ensemble_kit.data.validation import label_positions
+from ensemble_kit.jit.library_threads import limit_libraries
 from ensemble_kit.losses.adapter import flat
 from ensemble_kit.losses.links import Link
 from ensemble_kit.protocols import FastLearner, Task
 from ensemble_kit.trees.tree_sum import TreeSum
+
+_WIDE = 128  # With fewer features, BLAS spends more on waking its threads than they save.
 
 
 def as_fast(learner: Any, regresses: bool = False) -> FastLearner:
@@ -45,12 +49,16 @@ class Adapter:
     keeps_seed: bool = False  #: whether a `random_state` that the user gave the learner stands
     regresses: bool = False  #: whether it learns numbers even if the data has classes
 
+    may_hold_gil: ClassVar[bool] = True
+
     def prepare(self, data: Data) -> "AdaptedTrainer":
         seeds = seed_names(self.learner)
         if self.keeps_seed:
             seeds = [name for name in seeds if settings_of(self.learner).get(name) is None]
         classes = None if self.regresses else data.classes
-        return AdaptedTrainer(self.learner, data, classes, seeds, *weight_argument(self.learner))
+        template = fresh_copy(self.learner) if is_flat(self.learner) else None
+        template = template if is_flat(template) else None
+        return AdaptedTrainer(self.learner, data, classes, seeds, *weight_argument(self.learner), template)
 
     def wrap(self, member: "AdaptedMember", schema: Schema, classes: Any) -> Any:
         """The user's own fitted learner, if it can predict from the user's `X` as it is."""
@@ -79,7 +87,7 @@ def weight_argument(learner: Any) -> tuple[str | None, bool]:
     return (parameter.name, parameter.default is parameter.empty) if parameter else (None, False)
 
 
-@attrs.frozen(eq=False)
+@attrs.define(eq=False)
 class AdaptedTrainer:
     learner: Any
     data: Data
@@ -87,8 +95,18 @@ class AdaptedTrainer:
     seed_names: list[str]
     weight_argument: str | None
     needs_weights: bool
+    template: Any  #: an unfitted clone that can be copied shallowly, or None
+    _has_fitted: bool = attrs.field(default=False, init=False)
 
     def fit_member(self, task: Task, out: np.ndarray | None = None) -> "AdaptedMember":
+        with contextlib.ExitStack() as stack:
+            if out is not None and len(self.data.schema) < _WIDE:  # A round of a sequence.
+                stack.enter_context(limit_libraries())
+            if self._has_fitted and self.template is not None:  # The first fit has checked these settings.
+                stack.enter_context(sklearn.config_context(skip_parameter_validation=True))
+            return self._fit_member(task, out)
+
+    def _fit_member(self, task: Task, out: np.ndarray | None) -> "AdaptedMember":
         data, classes = self.data, self.classes
         if task.is_gradient:  # Not the Newton target: nearest neighbours, for one, diverge on that.
             y, weights, classes = task.weighted_targets[:, 0] / data.weights, data.weights, None
@@ -109,7 +127,7 @@ class AdaptedTrainer:
                 member = attrs.evolve(member, learner=self._fit(learner, X, y, keywords))
             else:
                 learner = self._fit_classifier(learner, task, X, y, keywords)
-                member = attrs.evolve(member, learner=learner, seen=np.unique(y))
+                member = attrs.evolve(member, learner=learner, seen=np.flatnonzero(np.bincount(y)))
         if out is not None or task.line_search:
             output = member.output(data)
             if task.line_search:
@@ -119,6 +137,10 @@ class AdaptedTrainer:
         return member
 
     def _unfitted(self, task: Task) -> Any:
+        if self.template is not None:  # `clone` and `set_params` take as long as a small fit.
+            learner = object.__new__(type(self.template))
+            vars(learner).update(vars(self.template), **dict.fromkeys(self.seed_names, task.seed % 2**31))
+            return learner
         learner = fresh_copy(self.learner)
         if self.seed_names:
             learner = with_settings(learner, dict.fromkeys(self.seed_names, task.seed % 2**31))
@@ -139,6 +161,7 @@ class AdaptedTrainer:
 
     def _fit(self, learner: Any, X: Any, y: np.ndarray, keywords: dict[str, Any]) -> Any:
         result = _explained(self.data, learner.fit, X, y, **keywords)
+        self._has_fitted = True
         return result if hasattr(result, "predict") else learner
 
     def _fit_classifier(

@@ -1,5 +1,6 @@
 """The fitted members of an ensemble, and their outputs for some rows."""
 
+import contextlib
 import functools
 import itertools
 from collections.abc import Callable, Hashable, Iterator, Sequence
@@ -13,6 +14,7 @@ from ensemble_kit.core.errors import as_learner_error
 from ensemble_kit.core.votes import vote
 from ensemble_kit.data.dataset import Data
 from ensemble_kit.data.schema import Schema
+from ensemble_kit.jit.library_threads import limit_libraries, openmp_threads
 from ensemble_kit.jit.parallel import each, n_threads
 from ensemble_kit.protocols import Member
 from ensemble_kit.trees.tree_sum import NotASumOfTrees, TreeSum
@@ -108,6 +110,10 @@ class Committee:
 
         return self.derived(TreeSum, find)
 
+    @functools.cached_property
+    def is_of_one_learner(self) -> bool:
+        return len({type(getattr(member, "learner", member)) for member in self.members}) == 1
+
     def __reduce__(self) -> tuple[type, tuple[object, ...]]:
         return Committee, (self.members, self.weights, self.reweightings)
 
@@ -195,9 +201,15 @@ class Ballot:
             return
         step = 4 * n_threads()  # Only so many outputs are held at once.
         is_heavy = len(self.data) > 100 and len(positions) > 1
-        output = Configured(self._output) if is_heavy else self._output
+        output: Callable[[int], np.ndarray] = self._output
+        is_limited = self.size > 1 and not hasattr(self.committee.members[0], "pack")
+        if is_heavy:
+            # Copies of one learner can fill the cores. Of different ones, the slowest may need them all.
+            output = Configured(output, 1 if self.committee.is_of_one_learner else openmp_threads())
         for start in range(0, len(positions), step):
-            yield from each(output, positions[start : start + step], heavy=is_heavy)
+            with limit_libraries() if is_limited else contextlib.nullcontext():
+                outputs = each(output, positions[start : start + step], heavy=is_heavy)
+            yield from outputs
 
     def _read_ahead(self, running: RunningOutputs, position: int) -> np.ndarray:
         """A stage's member is packed with the next few, since reading the rows costs more than one member."""

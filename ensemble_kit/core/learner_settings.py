@@ -8,8 +8,10 @@ from typing import Any
 
 import attrs
 import numpy as np
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.utils import get_tags
+
+_COPYING_METHODS = ("__sklearn_clone__", "get_params", "set_params", "__setattr__")
 
 
 def settings_of(learner: Any) -> dict[str, Any]:
@@ -112,6 +114,15 @@ def fresh_copy(learner: Any) -> Any:
         return clone(learner)
     make_copyable(learner)
     return copy.deepcopy(learner)
+
+
+def is_flat(learner: Any) -> bool:
+    """Whether it is a scikit-learn estimator of plain values, whose clone can be copied shallowly."""
+    return (
+        isinstance(learner, BaseEstimator)
+        and all(getattr(type(learner), name) is getattr(BaseEstimator, name) for name in _COPYING_METHODS)
+        and all(isinstance(value, str | int | float | None) for value in vars(learner).values())
+    )
 
 
 def make_copyable(part: Any) -> None:

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 from collections.abc import Callable, Generator, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +14,7 @@ from ensemble_kit.core.progress import progress_bar
 from ensemble_kit.core.run import Round, Run, Turn, margins
 from ensemble_kit.core.tasks import replay
 from ensemble_kit.core.validation import Validation
+from ensemble_kit.jit.library_threads import limit_libraries, openmp_threads
 from ensemble_kit.jit.parallel import check_cancelled, spread, uses_processes
 from ensemble_kit.protocols import Member
 
@@ -141,7 +143,12 @@ def spread_turns(
 ) -> Generator[Any, None, None]:
     """Yield `function(ensemble, run, turn, *rest)` for each job `(turn, *rest)`, on threads or processes."""
     shared = function, _without_members(ensemble), run
-    yield from spread(Configured(_do_job), shared, jobs, ensemble.n_jobs)
+    is_plain = run.learner is None or getattr(run.learner, "may_hold_gil", False)
+    # Copies of one learner can fill the cores. A few different ones each get a share, to use with OpenMP.
+    share = 1 if run.learner is not None else math.ceil((openmp_threads() or 1) / run.n_rounds)
+    job = Configured(_do_job, share if is_plain else None)
+    with limit_libraries():
+        yield from spread(job, shared, jobs, ensemble.n_jobs, may_fork=is_plain)
 
 
 def _do_job(shared: tuple[Callable[..., Any], "Ensemble", Run], job: tuple[Any, ...]) -> Any:

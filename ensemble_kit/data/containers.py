@@ -100,6 +100,13 @@ def column_names(X: Table) -> list[Any] | None:
 def take_rows(X: Table, rows: np.ndarray | slice) -> Table:
     if is_pandas(X):
         return X.iloc[rows]
+    if (
+        isinstance(X, np.ndarray)
+        and X.flags.c_contiguous
+        and isinstance(rows, np.ndarray)
+        and rows.dtype.kind == "i"
+    ):
+        return X.take(rows, axis=0)  # Faster than indexing, for short rows.
     return nw.from_native(X, eager_only=True)[rows, :].to_native() if is_frame(X) else X[rows]
 
 

@@ -2,7 +2,6 @@
 
 import collections
 import contextlib
-import functools
 import os
 import threading
 import time
@@ -12,9 +11,10 @@ from typing import Any, NamedTuple, TypeVar
 
 import joblib
 import numpy as np
-import threadpoolctl
 
 from ensemble_kit.jit.compiling import HAS_CLOSURES
+from ensemble_kit.jit.forking import can_fork, on_forks, seconds_to_send
+from ensemble_kit.jit.library_threads import openmp_threads
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -23,6 +23,9 @@ Shared = TypeVar("Shared")
 #: One pass over no more rows than this is not worth waking a thread for.
 SERIAL_ROWS = 50_000
 _BRIEF_SECONDS = 0.0004  # Threads would spend longer passing the GIL than they save on so brief a job.
+_TRIAL_SECONDS = 0.004  # Threads work for this long before their use of the cores is judged.
+_FORK_SECONDS = 0.03  # Forks cost more than they save on less remaining work than this, for each of them.
+_LEAST_CORE_USE = 0.8  # Threads that use a smaller share of their cores are waiting for the GIL.
 
 
 class WaitingThreads(NamedTuple):
@@ -74,9 +77,13 @@ class _Pool:
 
     def close(self) -> None:
         self.cancelled = True
+        self.stop_threads()
+
+    def stop_threads(self) -> None:
         self.release_waiting_threads()
         if self._executor:
             self._executor.shutdown(cancel_futures=True)
+            self._executor = None
 
 
 class _Local(threading.local):
@@ -98,15 +105,7 @@ def _usable_cores() -> int:
     share = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if share.isdecimal() and int(share):
         limits.append(int(share))
-    # threadpoolctl limits every runtime, whereas another library may lower only its own.
-    if runtimes := _openmp_runtimes():
-        limits.append(max(runtime.num_threads for runtime in runtimes))
-    return min(limits)
-
-
-@functools.cache  # Finding them takes milliseconds.
-def _openmp_runtimes() -> list[threadpoolctl.LibController]:
-    return threadpoolctl.ThreadpoolController().select(user_api="openmp").lib_controllers
+    return min(*limits, openmp_threads() or limits[0])
 
 
 @contextlib.contextmanager
@@ -191,10 +190,12 @@ def spread(
     shared: Shared,
     items: Sequence[Item],
     n_jobs: int | None = None,
+    may_fork: bool = False,
 ) -> Iterator[Result]:
     """Yield `function(shared, item)` for each item, in order, working ahead on threads or processes.
 
-    Each process gets one batch of items, so that `shared` is sent to it once.
+    Each process gets one batch of items, so that `shared` is sent to it once. With `may_fork`, work that
+    turns out to hold the GIL moves from threads to forked processes.
     """
     if uses_processes():
         n_jobs = n_jobs or joblib.parallel.get_active_backend()[1] or -1
@@ -211,18 +212,55 @@ def spread(
             return
         share, waiting, seconds = max(1, pool.size // max(1, len(items))), collections.deque(items), 1.0
         ahead: collections.deque[Future[tuple[Result, float]]] = collections.deque()
-        while waiting or ahead:
+        trial = _Trial(min(pool.size, len(items))) if may_fork and can_fork() else None
+        n_children = 0
+        while ahead or (waiting and not n_children):
             # Results can be large, so only a few may wait.
-            while waiting and len(ahead) <= 2 * pool.size and seconds > _BRIEF_SECONDS:
+            while waiting and len(ahead) <= 2 * pool.size and seconds > _BRIEF_SECONDS and not n_children:
                 ahead.append(pool.submit(share, _timed, function, shared, waiting.popleft()))
             result, seconds = (
                 ahead.popleft().result()
                 if ahead
                 else pool.call(share, _timed, function, shared, waiting.popleft())
             )
+            n_unstarted = len(waiting) + sum(not (job.running() or job.done()) for job in ahead)
+            if trial and not n_children and (n_children := trial.useful_forks(result, n_unstarted)):
+                while ahead and ahead[-1].cancel():
+                    waiting.appendleft(items[len(items) - len(waiting) - 1])
+                    ahead.pop()
             yield result
+        if waiting:
+            pool.stop_threads()
+            rest = list(waiting)
+
+            def work(position: int) -> Result:
+                check_cancelled()
+                return pool.call(1, function, shared, rest[position])
+
+            yield from on_forks(work, len(rest), n_children)
     finally:
         pool.close()
+
+
+class _Trial:
+    """Watches threads at work, to see whether processes would do better."""
+
+    def __init__(self, n_threads: int) -> None:
+        self.n_threads, self.n_done, self.send_seconds = n_threads, 0, 0.0
+        self.start, self.cpu_start = time.perf_counter(), time.process_time()
+
+    def useful_forks(self, result: object, n_left: int) -> int:
+        """How many child processes should join the caller, now that another result has come."""
+        self.n_done += 1
+        elapsed, used = time.perf_counter() - self.start, time.process_time() - self.cpu_start
+        if elapsed < _TRIAL_SECONDS or used > _LEAST_CORE_USE * self.n_threads * elapsed:
+            return 0
+        each_item = used / (self.n_done + self.n_threads - 1)  # The other threads are well into theirs.
+        n_children = min(self.n_threads - 1, n_left - 1, int(each_item * n_left / _FORK_SECONDS))
+        if n_children < 1:
+            return 0
+        self.send_seconds = self.send_seconds or seconds_to_send(result)
+        return n_children if self.send_seconds < each_item / 4 else 0
 
 
 def _timed(function: Callable[..., Result], *arguments: object) -> tuple[Result, float]:

@@ -1,5 +1,6 @@
 """`check_learner` passes sound learners, and names each fault and no other."""
 
+import attrs
 import numpy as np
 import pytest
 from sklearn.dummy import DummyClassifier
@@ -192,3 +193,48 @@ def test_all_faults_are_listed_at_once():
         AssertionError, match=r"(?s)Careless.*changes its input y.*keeps state.*ignores weights"
     ):
         check_learner(Careless())
+
+
+class FastLine:
+    """A sound fast learner, unless it is told to forget one part of its task."""
+
+    def __init__(self, forgets=None):
+        self.forgets = forgets
+
+    def prepare(self, data):
+        self.data, self.trainer = data, ek.LinearRegressor().prepare(data)
+        return self
+
+    def fit_member(self, task, out=None):
+        if self.forgets in ("counts", "features"):
+            task = attrs.evolve(task, **{self.forgets: None})
+        elif self.forgets == "targets":
+            task = attrs.evolve(task, weighted_targets=self.data.targets * task.weights[:, None])
+        return self.trainer.fit_member(task, None if self.forgets == "out" else out)
+
+
+@pytest.mark.parametrize(
+    ("forgets", "words"),
+    [
+        ("counts", "not drawn"),
+        ("features", "not allow"),
+        ("targets", "task's targets"),
+        ("out", "fill `out`"),
+    ],
+)
+def test_a_fast_learner_that_forgets_part_of_its_task_is_told_which(forgets, words):
+    with pytest.raises(AssertionError, match=words) as caught:
+        check_learner(FastLine(forgets))
+    assert str(caught.value).count("\n- ") == 1
+
+
+@pytest.mark.parametrize("n_classes", [0, 2])
+def test_compare_takes_a_learner_that_has_only_prepare(n_classes):
+    X = np.random.default_rng(0).normal(size=(150, 3))
+    y = np.where(X[:, 0] > 0, "high", "low") if n_classes else 3 * X[:, 0]
+    result = ek.compare(
+        X, y, estimator=OnlyFast(), n_estimators=30, cv=3, scoring="accuracy" if n_classes else "r2"
+    )
+    assert not result.failures
+    assert result.scores.keys() == {"alone", "bagging", "adaboost", "gradient_boosting"}
+    assert all(next(iter(scores.values())).mean() > 0.85 for scores in result.scores.values())

@@ -9,7 +9,7 @@ from sklearn.dummy import DummyClassifier, DummyRegressor
 from ensemble_kit import ensembles, learners
 from ensemble_kit.analysis.evaluation.problem import CLASSIFICATION, REGRESSION, task_of
 from ensemble_kit.core.learner_settings import fresh_copy, seed_names, settings_of, with_settings
-from ensemble_kit.protocols import WeakLearner
+from ensemble_kit.protocols import FastLearner, Learner, WeakLearner
 
 Models = Mapping[str, WeakLearner] | Sequence[WeakLearner | tuple[str, WeakLearner]]
 
@@ -35,7 +35,7 @@ def default_models(task: str, n_estimators: int | None = None, n_jobs: int | Non
 
 
 def models_around(
-    learner: WeakLearner, task: str, n_estimators: int | None, n_jobs: int | None
+    learner: Learner, task: str, n_estimators: int | None, n_jobs: int | None
 ) -> dict[str, WeakLearner]:
     """One learner alone, bagged, and under each booster that can take it."""
     bagging, adaboost, boosting = _ensembles_of_any_learner(task)
@@ -43,13 +43,15 @@ def models_around(
     learner_task = task_of(learner) or task
     if (learner_task, task) == (CLASSIFICATION, REGRESSION):
         raise ValueError(f"{type(learner).__name__} is a classifier, but the task is regression.")
-    models = {}
+    models: dict[str, Any] = {}
     if learner_task == task:
-        models["alone"] = learner
+        # A learner that has only `prepare` needs an ensemble to fit it, even alone.
+        is_plain = isinstance(learner, WeakLearner)
+        models["alone"] = learner if is_plain else bagging(learner, n_estimators=1, bootstrap=False)
         models["bagging"] = bagging(learner, **settings)
         models["adaboost"] = adaboost(learner, **settings)
-    # Gradient boosting fits its members to numbers, whatever the task.
-    if learner_task == REGRESSION:
+    # Gradient boosting fits its members to numbers, whatever the task, and a fast learner takes any targets.
+    if learner_task == REGRESSION or (isinstance(learner, FastLearner) and not task_of(learner)):
         models["gradient_boosting"] = boosting(learner, **settings)
     return models
 
@@ -78,6 +80,15 @@ def check_model(model: object) -> WeakLearner:
     if not isinstance(model, WeakLearner):
         raise ValueError(f"{model!r} is not a model: it needs fit and predict methods.")
     return model
+
+
+def check_estimator(learner: Learner) -> Learner:
+    """A learner for the ensembles, which may be a fast one."""
+    return (
+        learner
+        if isinstance(learner, FastLearner) and not isinstance(learner, type)
+        else check_model(learner)
+    )
 
 
 def seeded_copy(model: WeakLearner, seed: int) -> WeakLearner:

@@ -16,7 +16,7 @@ from ensemble_kit.data.containers import Table
 from ensemble_kit.data.dataset import Data
 from ensemble_kit.data.schema import Schema
 from ensemble_kit.data.validation import InputValidator, checked_weights, distinct_labels
-from ensemble_kit.protocols import WeakLearner
+from ensemble_kit.protocols import Learner
 
 CLASSIFICATION, REGRESSION = "classification", "regression"
 # Whole numbers with more distinct values than this are counts or amounts, not the codes of classes.
@@ -82,12 +82,12 @@ def infer_task(y: ArrayLike) -> str:
     return CLASSIFICATION if few and (values == np.round(values)).all() else REGRESSION
 
 
-def task_of(model: WeakLearner) -> str | None:
+def task_of(model: Learner) -> str | None:
     """The task that a model declares. A plain learner may declare none."""
     return {"classifier": CLASSIFICATION, "regressor": REGRESSION}.get(kind_of(model) or "")
 
 
-def choose_task(task: str | None, y: ArrayLike, models: Iterable[WeakLearner]) -> str:
+def choose_task(task: str | None, y: ArrayLike, models: Iterable[Learner]) -> str:
     if task not in (None, CLASSIFICATION, REGRESSION):
         raise ValueError(f"task must be 'classification', 'regression' or None, not {task!r}.")
     declared = {kind for model in models if (kind := task_of(model))}
