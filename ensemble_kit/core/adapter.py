@@ -2,8 +2,10 @@
 
 import contextlib
 import copy
+import functools
 import inspect
 import itertools
+from collections.abc import Callable
 from concurrent.futures import CancelledError
 from typing import Any, ClassVar
 
@@ -15,7 +17,14 @@ from ensemble_kit.core import inner_models
 from ensemble_kit.core.errors import LearnerError
 from ensemble_kit.core.estimator import Estimator
 from ensemble_kit.core.exporting import OnnxTable, Tensor
-from ensemble_kit.core.learner_settings import fresh_copy, is_flat, seed_names, settings_of, with_settings
+from ensemble_kit.core.learner_settings import (
+    constructor_arguments,
+    flat_copy,
+    fresh_copy,
+    seeds_among,
+    settings_of,
+    with_settings,
+)
 from ensemble_kit.core.members import MemberView
 from ensemble_kit.core.metadata import METADATA, routes_weights
 from ensemble_kit.core.numbered_labels import NumberedLabels, may_number_labels
@@ -52,12 +61,13 @@ class Adapter:
     may_hold_gil: ClassVar[bool] = True
 
     def prepare(self, data: Data) -> "AdaptedTrainer":
-        seeds = seed_names(self.learner)
-        if self.keeps_seed:
-            seeds = [name for name in seeds if settings_of(self.learner).get(name) is None]
+        template = flat_copy(self.learner)
+        if template is None:
+            settings = settings_of(self.learner)
+        else:
+            settings = {name: getattr(template, name) for name in constructor_arguments(template)}
+        seeds = [name for name in seeds_among(settings) if not self.keeps_seed or settings[name] is None]
         classes = None if self.regresses else data.classes
-        template = fresh_copy(self.learner) if is_flat(self.learner) else None
-        template = template if is_flat(template) else None
         return AdaptedTrainer(self.learner, data, classes, seeds, *weight_argument(self.learner), template)
 
     def wrap(self, member: "AdaptedMember", schema: Schema, classes: Any) -> Any:
@@ -83,7 +93,13 @@ def weight_argument(learner: Any) -> tuple[str | None, bool]:
         return name and f"{step}__{name}", is_required
     if hasattr(learner, "steps") and routes_weights(learner):
         return "sample_weight", False
-    parameter = inspect.signature(learner.fit).parameters.get("sample_weight")
+    function = getattr(learner.fit, "__func__", None)
+    return _weight_parameter(function) if function else _weight_parameter.__wrapped__(learner.fit)
+
+
+@functools.lru_cache  # Reading a signature is slow beside a small fit.
+def _weight_parameter(fit: Callable[..., object]) -> tuple[str | None, bool]:
+    parameter = inspect.signature(fit).parameters.get("sample_weight")
     return (parameter.name, parameter.default is parameter.empty) if parameter else (None, False)
 
 

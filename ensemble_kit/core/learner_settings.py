@@ -116,13 +116,23 @@ def fresh_copy(learner: Any) -> Any:
     return copy.deepcopy(learner)
 
 
-def is_flat(learner: Any) -> bool:
-    """Whether it is a scikit-learn estimator of plain values, whose clone can be copied shallowly."""
-    return (
-        isinstance(learner, BaseEstimator)
-        and all(getattr(type(learner), name) is getattr(BaseEstimator, name) for name in _COPYING_METHODS)
-        and all(isinstance(value, str | int | float | None) for value in vars(learner).values())
-    )
+def flat_copy(learner: Any) -> Any | None:
+    """An unfitted copy of a scikit-learn estimator that holds only plain values; None for any other learner.
+
+    A shallow copy of the result is as good as a `clone`, and much quicker.
+    """
+    cls, names = type(learner), constructor_arguments(learner) if isinstance(learner, BaseEstimator) else ()
+    if not names or any(getattr(cls, name) is not getattr(BaseEstimator, name) for name in _COPYING_METHODS):
+        return None
+    if not (_is_flat(learner) and vars(learner).keys() >= set(names)):
+        return None
+    made = cls(**{name: getattr(learner, name) for name in names})
+    is_faithful = all(vars(made).get(name, made) is getattr(learner, name) for name in names)
+    return made if is_faithful and _is_flat(made) else None
+
+
+def _is_flat(learner: object) -> bool:
+    return all(isinstance(value, str | int | float | None) for value in vars(learner).values())
 
 
 def make_copyable(part: Any) -> None:
@@ -142,7 +152,11 @@ def _fields_with_values(learner: Any) -> tuple[Any, ...]:
 
 
 def seed_names(learner: Any) -> list[str]:
-    return [name for name in settings_of(learner) if name.split("__")[-1] == "random_state"]
+    return seeds_among(settings_of(learner))
+
+
+def seeds_among(settings: dict[str, Any]) -> list[str]:
+    return [name for name in settings if name.split("__")[-1] == "random_state"]
 
 
 def kind_of(learner: Any) -> str | None:

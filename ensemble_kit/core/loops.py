@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from ensemble_kit.core.ensemble import Ensemble
 
 _MAX_ATTEMPTS = 10
+_SMALL_VALUES = 50_000  # On fewer values, a cheap learner has finished before a thread would pay.
 
 #: A member, its weight, and its output: on the training rows if sequential, else whatever `hold_out` gave.
 Step = tuple[Member, float, Any]
@@ -147,8 +148,9 @@ def spread_turns(
     # Copies of one learner can fill the cores. A few different ones each get a share, to use with OpenMP.
     share = 1 if run.learner is not None else math.ceil((openmp_threads() or 1) / run.n_rounds)
     job = Configured(_do_job, share if is_plain else None)
+    is_small = is_plain and len(run.data) * len(run.data.schema) < _SMALL_VALUES
     with limit_libraries():
-        yield from spread(job, shared, jobs, ensemble.n_jobs, may_fork=is_plain)
+        yield from spread(job, shared, jobs, ensemble.n_jobs, may_hold_gil=is_plain, is_small=is_small)
 
 
 def _do_job(shared: tuple[Callable[..., Any], "Ensemble", Run], job: tuple[Any, ...]) -> Any:

@@ -22,6 +22,9 @@ import numpy as np
 
 Result = TypeVar("Result")
 
+_TRIAL_SECONDS = 0.004  # Threads work for this long before their use of the cores is judged.
+_FORK_SECONDS = 0.04  # Forks cost more than they save on less remaining work than this, for each of them.
+_LEAST_CORE_USE = 0.8  # Threads that use a smaller share of their cores are waiting for the GIL.
 #: A child is waited for that long, plus so many times the caller's slowest item.
 _PATIENCE_SECONDS, _PATIENCE_ITEMS = 1.0, 4
 
@@ -31,7 +34,7 @@ def can_fork() -> bool:
     return sys.platform == "linux" and not multiprocessing.current_process().daemon
 
 
-def seconds_to_send(result: object) -> float:
+def _seconds_to_send(result: object) -> float:
     """How long a result takes to pickle and unpickle; infinity if it cannot."""
     start = time.thread_time()
     try:
@@ -39,6 +42,27 @@ def seconds_to_send(result: object) -> float:
     except Exception:  # A user's class may raise anything.
         return float("inf")
     return time.thread_time() - start
+
+
+class GilWatch:
+    """Watches threads at work, to see whether processes would do better."""
+
+    def __init__(self, n_threads: int) -> None:
+        self.n_threads, self.n_done, self.send_seconds = n_threads, 0, 0.0
+        self.start, self.cpu_start = time.perf_counter(), time.process_time()
+
+    def useful_forks(self, result: object, n_left: int) -> int:
+        """How many child processes should join the caller, now that another result has come."""
+        self.n_done += 1
+        elapsed, used = time.perf_counter() - self.start, time.process_time() - self.cpu_start
+        if elapsed < _TRIAL_SECONDS or used > _LEAST_CORE_USE * self.n_threads * elapsed:
+            return 0
+        each_item = used / (self.n_done + self.n_threads - 1)  # The other threads are well into theirs.
+        n_children = min(self.n_threads - 1, n_left - 1, int(each_item * n_left / _FORK_SECONDS))
+        if n_children < 1 or not can_fork():
+            return 0
+        self.send_seconds = self.send_seconds or _seconds_to_send(result)
+        return n_children if self.send_seconds < each_item / 4 else 0
 
 
 def on_forks(work: Callable[[int], Result], n_items: int, n_children: int) -> Generator[Result, None, None]:

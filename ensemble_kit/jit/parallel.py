@@ -13,7 +13,7 @@ import joblib
 import numpy as np
 
 from ensemble_kit.jit.compiling import HAS_CLOSURES
-from ensemble_kit.jit.forking import can_fork, on_forks, seconds_to_send
+from ensemble_kit.jit.forking import GilWatch, on_forks
 from ensemble_kit.jit.library_threads import openmp_threads
 
 Item = TypeVar("Item")
@@ -23,9 +23,7 @@ Shared = TypeVar("Shared")
 #: One pass over no more rows than this is not worth waking a thread for.
 SERIAL_ROWS = 50_000
 _BRIEF_SECONDS = 0.0004  # Threads would spend longer passing the GIL than they save on so brief a job.
-_TRIAL_SECONDS = 0.004  # Threads work for this long before their use of the cores is judged.
-_FORK_SECONDS = 0.03  # Forks cost more than they save on less remaining work than this, for each of them.
-_LEAST_CORE_USE = 0.8  # Threads that use a smaller share of their cores are waiting for the GIL.
+_BRIEF_PLAIN_SECONDS = 0.003  # A plain learner spends about this long in Python, however few the rows.
 
 
 class WaitingThreads(NamedTuple):
@@ -190,12 +188,14 @@ def spread(
     shared: Shared,
     items: Sequence[Item],
     n_jobs: int | None = None,
-    may_fork: bool = False,
+    may_hold_gil: bool = False,
+    is_small: bool = False,
 ) -> Iterator[Result]:
     """Yield `function(shared, item)` for each item, in order, working ahead on threads or processes.
 
-    Each process gets one batch of items, so that `shared` is sent to it once. With `may_fork`, work that
-    turns out to hold the GIL moves from threads to forked processes.
+    Each process of a joblib back end gets one batch of items, so that `shared` is sent to it once. If the
+    function `may_hold_gil` and turns out to, the work moves from threads to forked processes. If the problem
+    `is_small`, threads start only once an item has shown itself long enough for them.
     """
     if uses_processes():
         n_jobs = n_jobs or joblib.parallel.get_active_backend()[1] or -1
@@ -210,21 +210,25 @@ def spread(
         if pool.size == 1 or len(items) == 1:
             yield from (pool.call(pool.size, function, shared, item) for item in items)
             return
-        share, waiting, seconds = max(1, pool.size // max(1, len(items))), collections.deque(items), 1.0
+        share, waiting = max(1, pool.size // max(1, len(items))), collections.deque(items)
         ahead: collections.deque[Future[tuple[Result, float]]] = collections.deque()
-        trial = _Trial(min(pool.size, len(items))) if may_fork and can_fork() else None
-        n_children = 0
+        brief, seconds = _BRIEF_PLAIN_SECONDS if may_hold_gil else _BRIEF_SECONDS, 0.0 if is_small else 1.0
+        watch, n_children = GilWatch(min(pool.size, len(items))), 0
         while ahead or (waiting and not n_children):
+            if seconds > brief and not ahead:
+                watch = GilWatch(watch.n_threads)  # Work done without threads says nothing about them.
             # Results can be large, so only a few may wait.
-            while waiting and len(ahead) <= 2 * pool.size and seconds > _BRIEF_SECONDS and not n_children:
+            while waiting and len(ahead) <= 2 * pool.size and seconds > brief and not n_children:
                 ahead.append(pool.submit(share, _timed, function, shared, waiting.popleft()))
+            was_threaded = bool(ahead)
             result, seconds = (
                 ahead.popleft().result()
                 if ahead
-                else pool.call(share, _timed, function, shared, waiting.popleft())
+                else pool.call(pool.size, _timed, function, shared, waiting.popleft())
             )
+            is_judged = may_hold_gil and (was_threaded or seconds <= brief) and not n_children
             n_unstarted = len(waiting) + sum(not (job.running() or job.done()) for job in ahead)
-            if trial and not n_children and (n_children := trial.useful_forks(result, n_unstarted)):
+            if is_judged and (n_children := watch.useful_forks(result, n_unstarted)):
                 while ahead and ahead[-1].cancel():
                     waiting.appendleft(items[len(items) - len(waiting) - 1])
                     ahead.pop()
@@ -240,27 +244,6 @@ def spread(
             yield from on_forks(work, len(rest), n_children)
     finally:
         pool.close()
-
-
-class _Trial:
-    """Watches threads at work, to see whether processes would do better."""
-
-    def __init__(self, n_threads: int) -> None:
-        self.n_threads, self.n_done, self.send_seconds = n_threads, 0, 0.0
-        self.start, self.cpu_start = time.perf_counter(), time.process_time()
-
-    def useful_forks(self, result: object, n_left: int) -> int:
-        """How many child processes should join the caller, now that another result has come."""
-        self.n_done += 1
-        elapsed, used = time.perf_counter() - self.start, time.process_time() - self.cpu_start
-        if elapsed < _TRIAL_SECONDS or used > _LEAST_CORE_USE * self.n_threads * elapsed:
-            return 0
-        each_item = used / (self.n_done + self.n_threads - 1)  # The other threads are well into theirs.
-        n_children = min(self.n_threads - 1, n_left - 1, int(each_item * n_left / _FORK_SECONDS))
-        if n_children < 1:
-            return 0
-        self.send_seconds = self.send_seconds or seconds_to_send(result)
-        return n_children if self.send_seconds < each_item / 4 else 0
 
 
 def _timed(function: Callable[..., Result], *arguments: object) -> tuple[Result, float]:

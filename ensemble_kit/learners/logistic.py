@@ -11,6 +11,7 @@ from sklearn.utils.validation import validate_data
 
 from ensemble_kit.core.scikit_learn import LinearModel
 from ensemble_kit.data.validation import distinct_labels
+from ensemble_kit.jit.library_threads import limit_libraries
 from ensemble_kit.learners.linear import steady_product
 from ensemble_kit.losses import Link
 
@@ -60,7 +61,10 @@ class SteadyLogisticRegression(ClassifierMixin, BaseEstimator):
             return loss, gradient + penalties * parameters
 
         bounds = [(0, None)] * n_members + [(None, None)] * sum(sizes[1:])
-        found = minimize(loss_and_gradient, np.zeros(sum(sizes)), jac=True, method="L-BFGS-B", bounds=bounds)
+        with limit_libraries():  # The products are too narrow to gain from threads.
+            found = minimize(
+                loss_and_gradient, np.zeros(sum(sizes)), jac=True, method="L-BFGS-B", bounds=bounds
+            )
         self.coef_, self.intercept_ = unpack(found.x)
         return self
 

@@ -4,6 +4,7 @@
 
 TABLE is any name of `workloads`. Both sides get one standardised array, and the target or its bins.
 scikit-learn runs with `n_jobs=None` and with `n_jobs=-1` on running processes; the faster counts.
+Ratios are for each member kept. AdaBoost here retries a rejected member, where scikit-learn's stops.
 """
 
 import argparse
