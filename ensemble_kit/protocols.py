@@ -60,6 +60,8 @@ class Task:
     #: (n,): w, or w * hessian. With (n, k) each output has its own, and only a trainer that has
     #: `has_vector_leaves` gets the task whole: any other gets `for_output` of each in turn.
     weights: np.ndarray
+    #: (k,) with (n, k) weights: how much each output counts in a member that all share. None is equally.
+    output_weights: np.ndarray | None = attrs.field(default=None, kw_only=True)
     counts: np.ndarray | None = attrs.field(default=None, kw_only=True)  #: (n,) times drawn; 0 is left out
     features: np.ndarray | None = attrs.field(default=None, kw_only=True)  #: the ones allowed, ascending
     seed: int = attrs.field(default=0, kw_only=True)  #: below 2**32
@@ -124,6 +126,7 @@ class Task:
             self,
             weighted_targets=self.weighted_targets[:, output : output + 1],
             weights=self.weights[:, output],
+            output_weights=None,
             seed=(self.seed + output) % 2**32,
             leaf_value=self.leaf_value and functools.partial(self.leaf_value, output=output),
             leaf_values=self.leaf_values and functools.partial(self.leaf_values, output=output),

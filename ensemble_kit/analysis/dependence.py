@@ -13,6 +13,7 @@ from ensemble_kit.analysis.evaluation import tables
 from ensemble_kit.core.settings import integer
 from ensemble_kit.data.containers import Table
 from ensemble_kit.data.dataset import Data
+from ensemble_kit.data.labels import as_columns, is_binary
 from ensemble_kit.data.rearranging import with_column_from
 from ensemble_kit.data.validation import checked_weights
 
@@ -47,7 +48,7 @@ def partial_dependence(
     predict = model.predict_proba if is_classifier(model) else model.predict
     average = mean_predictions(predict, data.X, weights, positions, grids)
     return Bunch(
-        average=average[1:] if is_classifier(model) and len(average) == 2 else average,
+        average=average[1:] if is_classifier(model) and is_binary(np.asarray(model.classes_)) else average,
         grid_values=[
             tables.values_of(data.take(rows), position)
             for position, rows in zip(positions, grids, strict=True)
@@ -68,7 +69,9 @@ def mean_predictions(
         table = X
         for position, row in zip(positions, rows, strict=True):
             table = with_column_from(table, position, np.full(len(weights), row))
-        averages.append(np.average(predict(table).reshape(len(weights), -1), axis=0, weights=weights))
+        averages.append(
+            np.average(as_columns(predict(table)).reshape(len(weights), -1), axis=0, weights=weights)
+        )
     return np.transpose(averages).reshape(-1, *map(len, grids))
 
 

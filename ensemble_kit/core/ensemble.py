@@ -14,7 +14,7 @@ from sklearn.utils.metaestimators import available_if
 from ensemble_kit.core.adapter import as_fast
 from ensemble_kit.core.aggregation import Aggregation
 from ensemble_kit.core.committee import Ballot, Committee
-from ensemble_kit.core.estimator import Estimator, estimator_class
+from ensemble_kit.core.estimator import Estimator, estimator_class, takes_several_outputs
 from ensemble_kit.core.explaining import Explainable
 from ensemble_kit.core.learner_settings import fresh_copy, kind_of
 from ensemble_kit.core.loops import add_members
@@ -100,7 +100,9 @@ class Ensemble(Explainable, Estimator):
         """The checked rows, and a mask of those present. Validation rows must be `like` the training rows."""
         reader = self.validator()
         if like is not None:
-            reader = attrs.evolve(reader, schema=like.schema, classes=like.classes)
+            reader = attrs.evolve(
+                reader, schema=like.schema, classes=like.fitted_classes, target_shape=like.y.shape[1:]
+            )
         return reader.read(X, y, sample_weight, **row_arrays)
 
     def plan(self, run: Run) -> None:
@@ -178,7 +180,7 @@ class Ensemble(Explainable, Estimator):
     def learn(self, data: Data, present: np.ndarray | None = None, validation: Data | None = None) -> None:
         """Fit on checked rows."""
         if not self.__sklearn_is_fitted__():
-            self._remember(data.schema, data.classes)
+            self._remember(data.schema, data.fitted_classes)
             self.seed_, self.committee_ = draw_seed(self.random_state), Committee((), np.empty(0))
         run: Run = Run(
             data,
@@ -205,7 +207,7 @@ class Ensemble(Explainable, Estimator):
         return InputValidator(
             owner=type(self).__name__,
             is_classifier=is_classifier(self),
-            multi_output=get_tags(self).target_tags.multi_output,
+            multi_output=takes_several_outputs(self),
             categorical_features=self.categorical_features,
             learners_categorical_features=getattr(learner, "categorical_features", None),
             class_weight=getattr(self, "class_weight", None),

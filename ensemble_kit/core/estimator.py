@@ -8,6 +8,7 @@ import attrs
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
+from sklearn.utils import Tags, get_tags
 
 from ensemble_kit.core.learner_settings import (
     constructor_arguments,
@@ -28,6 +29,19 @@ def estimator_class(cls: Class) -> Class:
     """Make a class's annotated attributes its keyword-only settings."""
     # With slots, pickle would drop the fitted state; with eq, a fitted model would equal an unfitted one.
     return attrs.define(slots=False, eq=False, repr=False, kw_only=True, on_setattr=attrs.setters.NO_OP)(cls)
+
+
+def with_several_labels(tags: Tags) -> Tags:
+    """For a classifier's `__sklearn_tags__`: let `fit` take a 2-D `y` of 0 and 1."""
+    assert tags.classifier_tags is not None
+    tags.classifier_tags.multi_label = True
+    return tags
+
+
+def takes_several_outputs(estimator: object) -> bool:
+    """Whether its tags allow a 2-D `y`: several targets, or several labels."""
+    tags = get_tags(estimator)
+    return tags.classifier_tags.multi_label if tags.classifier_tags else tags.target_tags.multi_output
 
 
 @estimator_class

@@ -7,6 +7,7 @@ import numpy as np
 from ensemble_kit.core.aggregation import Aggregation
 from ensemble_kit.core.committee import Committee
 from ensemble_kit.data.containers import Table
+from ensemble_kit.data.labels import is_binary
 from ensemble_kit.data.schema import Schema
 from ensemble_kit.jit.parallel import threads
 from ensemble_kit.trees.shap.explainer import Explainer
@@ -39,7 +40,7 @@ class Explainable(_WithEstimator):
         return aggregation.as_trees(committee, self.schema_)
 
     def shap_values(self, X: Table) -> np.ndarray:
-        """Exact Shapley values, (n, n_features), with a last axis for more than two classes or one target.
+        """Exact Shapley values, (n, n_features), with a last axis for many classes, targets or labels.
 
         With `expected_value_`, a row's values add up to the raw score of a booster, or else to the predicted
         value or probability; for two classes, that of the second. The features are in training order.
@@ -79,7 +80,7 @@ class Explainable(_WithEstimator):
     def _explainer(self) -> Explainer:
         def make() -> Explainer:
             total = self.scores_as_trees()
-            if total.n_outputs == 2 == len(getattr(self, "classes_", ())):
+            if total.n_outputs == 2 and is_binary(getattr(self, "classes_", None)):
                 total = total.times(np.array([[-1.0 if hasattr(self, "decision_function") else 0.0], [1.0]]))
             return Explainer(total)
 

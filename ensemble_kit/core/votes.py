@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ensemble_kit.data.labels import above_half, is_multilabel
 from ensemble_kit.jit.compiling import kernel
 from ensemble_kit.jit.vectors import load, repeat, store, where
 
@@ -10,6 +11,13 @@ def vote(output: np.ndarray) -> np.ndarray:
     """(n, k) true for each row's top class, and false for the others. Each column is contiguous."""
     top = top_class(output)
     return (top == np.arange(output.shape[1], dtype=top.dtype)[:, None]).T
+
+
+def predicted_labels(classes: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
+    """What `predict` returns: each row's likeliest class, or the likelier side of each label."""
+    if is_multilabel(classes):
+        return above_half(probabilities).astype(classes.dtype)
+    return classes.take(top_class(probabilities))
 
 
 def top_class(scores: np.ndarray) -> np.ndarray:

@@ -34,6 +34,8 @@ class Data:
     classes: Any = None  #: the user's labels, sorted; None for regression
     weights: Any = None  #: (n,), all positive, with mean 1; None when predicting
     _raw_columns: list[RawColumn] | None = None
+    #: (k, 2) if `y` (n, k) is several labels, which members learn as numbers: `classes` is then None.
+    label_classes: np.ndarray | None = attrs.field(default=None, kw_only=True)
     #: Adds up sums over all processes that hold rows of this table. In a local fit there is one.
     workers: Workers = attrs.field(default=LOCAL, kw_only=True)
     prebinned: Prebinned | None = attrs.field(default=None, kw_only=True)
@@ -50,6 +52,11 @@ class Data:
 
     def __len__(self) -> int:
         return self.X.shape[0]
+
+    @property
+    def fitted_classes(self) -> np.ndarray | None:
+        """The `classes_` of a model that learns from these rows."""
+        return self.classes if self.label_classes is None else self.label_classes
 
     @functools.cached_property
     def values(self) -> Any:
@@ -147,7 +154,16 @@ class Data:
         y, weights = (None if array is None else array[rows] for array in (self.y, self.weights))
         arrays = {name: values[rows] for name, values in self.row_arrays.items()}
         X = take_rows(self.X, rows)
-        taken = Data(X, self.schema, y, self.classes, weights, workers=self.workers, row_arrays=arrays)
+        taken = Data(
+            X,
+            self.schema,
+            y,
+            self.classes,
+            weights,
+            label_classes=self.label_classes,
+            workers=self.workers,
+            row_arrays=arrays,
+        )
         if isinstance(vars(self).get("values"), list):  # Do not look the categories up again.
             vars(taken)["values"] = [column[rows] for column in self.values]
         return taken

@@ -13,6 +13,7 @@ from sklearn.exceptions import DataConversionWarning
 
 from ensemble_kit.data.containers import Table, as_table, is_pandas, take_rows
 from ensemble_kit.data.dataset import Data
+from ensemble_kit.data.labels import is_multilabel, read_labels
 from ensemble_kit.data.limits import MAX_CLASSES, MAX_COLUMNS, MAX_ROWS, MAX_ROWS_TIMES_CLASSES, check_limit
 from ensemble_kit.data.ordering import with_merged_orders
 from ensemble_kit.data.schema import ColumnKeys, Schema, sort_values
@@ -33,6 +34,7 @@ class InputValidator:
     class_weight: str | Mapping[Any, float] | None = None
     schema: Schema | None = None  #: with `classes`: what an earlier fit found, and these rows must match
     classes: np.ndarray | None = None
+    target_shape: tuple[int, ...] | None = None  #: what `y.shape[1:]` must be, if it is known
 
     def read(
         self, X: Any, y: Any, sample_weight: Any = None, **row_arrays: ArrayLike | None
@@ -50,8 +52,14 @@ class InputValidator:
         if rows is not None:
             y, weights = y[rows], weights[rows]
         _check_complete(y, rows)
-        classes, arrays = None, {}
-        if self.is_classifier:
+        classes, label_classes, arrays = None, None, {}
+        if self.is_classifier and y.ndim == 2:
+            if self.class_weight is not None:
+                raise ValueError(
+                    "class_weight cannot go with several labels. Weigh the rows with sample_weight."
+                )
+            label_classes, y = read_labels(y)
+        elif self.is_classifier:
             classes, y = self.labels(y)
             if self.class_weight is not None:
                 own = weights / weights.max()
@@ -74,7 +82,9 @@ class InputValidator:
         for name, values in row_arrays.items():
             if values is not None:
                 arrays[name] = present_values(name, values, present)
-        return Data(X, schema, y, classes, weights, raw_columns, row_arrays=arrays), present
+        return Data(
+            X, schema, y, classes, weights, raw_columns, label_classes=label_classes, row_arrays=arrays
+        ), present
 
     def _shaped_target(self, y: ArrayLike | None, n_rows: int) -> np.ndarray:
         if y is None:
@@ -83,18 +93,26 @@ class InputValidator:
             raise ValueError("y is a sparse matrix: pass y.toarray().")
         if isinstance(y, list | tuple) and self.is_classifier and _needs_objects(y):
             y = np.fromiter(y, dtype=object, count=len(y))
+        _check_not_ragged(y)
         y = _unmasked(y)
         if y.dtype.kind == "c":
             raise ValueError("Complex data not supported.")
         if y.ndim == 2 and y.shape[1] == 1:
-            if not self.multi_output:
+            if self.is_classifier or not self.multi_output:
                 message = "A column-vector y was passed when a 1d array was expected. Use y.ravel()."
                 warnings.warn(message, DataConversionWarning, stacklevel=2)
             y = y[:, 0]
         if y.ndim != 1 and not (y.ndim == 2 and y.shape[1] and self.multi_output):
             raise ValueError(
                 f"y should be a 1d array for {self.owner}, but has shape {y.shape}. "
-                "Regression trees, forests and bagging take several targets at once."
+                "Gradient boosting, trees, forests and bagging take several targets or labels, a column each."
+            )
+        expected = self.target_shape
+        if self.classes is not None:
+            expected = self.classes.shape[:1] if is_multilabel(self.classes) else ()
+        if expected is not None and y.shape[1:] != expected:
+            raise ValueError(
+                f"y has {y[:1].size} column(s), but the training rows had {expected[0] if expected else 1}."
             )
         if len(y) != n_rows:
             raise ValueError(f"X and y have inconsistent numbers of samples: {n_rows} and {len(y)}.")
@@ -220,6 +238,23 @@ def label_positions(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
             return found.astype(np.int32)
     positions = {label: position for position, label in enumerate(classes.tolist())}
     return np.fromiter(map(positions.__getitem__, labels.tolist()), dtype=np.int32, count=len(labels))
+
+
+def _check_not_ragged(y: object) -> None:
+    """Refuse a list or a set in each row, unless all are lists of one length, which make a table."""
+    is_list = isinstance(y, list | tuple)
+    if not is_list and not (getattr(y, "ndim", 1) == 1 and np.asarray(y).dtype == object):
+        return
+    rows: Any = y if is_list else np.asarray(y).ravel()
+    kinds = set(map(type, rows))
+    if not kinds & {list, set, np.ndarray}:
+        return
+    if is_list and kinds <= {list, tuple, np.ndarray} and len({np.shape(row) for row in rows}) == 1:
+        return
+    raise ValueError(
+        "y is ragged: it has a list or set in each row, where it needs a column for each target or label. "
+        "sklearn.preprocessing.MultiLabelBinarizer turns lists of labels into such columns of 0 and 1."
+    )
 
 
 def _needs_objects(labels: Iterable[object]) -> bool:

@@ -3,13 +3,14 @@
 from typing import Any, TypeVar
 
 from distributed import Client, get_client
+from sklearn.base import is_classifier
 
 from ensemble_kit.core import Ensemble
 from ensemble_kit.core.settings import draw_seed
 from ensemble_kit.distributed.bagging import fit_bagging
 from ensemble_kit.distributed.boosting import fit_boosting
 from ensemble_kit.distributed.partitions import partitions_of
-from ensemble_kit.distributed.refusals import check_model, check_model_settings
+from ensemble_kit.distributed.refusals import check_model, check_model_settings, refuse
 from ensemble_kit.ensembles.bagging import Bagging
 from ensemble_kit.ensembles.gradient_boosting import GradientBoosting
 
@@ -28,6 +29,11 @@ def fit(
     check_model(model)
     with model.draft() as draft:
         check_model_settings(model)
+        if getattr(y, "ndim", 1) == 2 and y.shape[1] != 1:
+            if is_classifier(model):
+                refuse("Several labels", "fit a model for each")
+            if isinstance(model, GradientBoosting):
+                refuse("Boosting for several targets", "fit a model for each, or a forest")
         training, validation = partitions_of(X, y, sample_weight), None
         if any(given is not None for given in (X_val, y_val, sample_weight_val)):
             if not isinstance(model, GradientBoosting):

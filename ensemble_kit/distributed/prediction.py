@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from sklearn.utils.validation import check_is_fitted
 
+from ensemble_kit.data.labels import as_columns
 from ensemble_kit.distributed.partitions import shared, whole_rows
 from ensemble_kit.jit.parallel import threads
 
@@ -22,7 +23,7 @@ def predict(model: Any, X: Any, method: str = "predict") -> Any:
     if X.ndim != 2:
         raise ValueError(f"X must be a table of rows and columns, but has {X.ndim} dimension(s).")
     # Dask must know the result's type beforehand. One made-up row shows it, and any missing column too.
-    empty = np.asarray(getattr(model, method)(_made_up_row(model, X)))[:0]
+    empty = as_columns(getattr(model, method)(_made_up_row(model, X)))[:0]
     node = shared(copy.copy(model))  # A later fit must not change these predictions.
     if isinstance(X, da.Array):
         axes = "ikl"[: empty.ndim]
@@ -34,7 +35,8 @@ def predict(model: Any, X: Any, method: str = "predict") -> Any:
     if empty.ndim == 1:
         meta = pd.Series(empty, X._meta.index, name="prediction")
     else:
-        meta = pd.DataFrame(empty, X._meta.index, model.classes_ if method.endswith("proba") else None)
+        by_class = method.endswith("proba") and np.ndim(model.classes_) == 1
+        meta = pd.DataFrame(empty, X._meta.index, model.classes_ if by_class else None)
     return X.map_partitions(_for_frame, node, method, like=meta, meta=meta, enforce_metadata=False)
 
 
@@ -58,7 +60,7 @@ def _made_up_row(model: Any, X: Any) -> Any:
 
 def _for_block(X: Any, model: Any, method: str, empty: Any) -> Any:
     with threads(1):  # Dask runs a partition on each thread.
-        return getattr(model, method)(X) if X.shape[0] else empty
+        return as_columns(getattr(model, method)(X)) if X.shape[0] else empty
 
 
 def _for_frame(X: pd.DataFrame, model: Any, method: str, like: Any) -> Any:

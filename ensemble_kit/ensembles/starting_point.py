@@ -47,7 +47,8 @@ class StartingPoint:
         )
         if start.columns and n_scores > 1 and not hasattr(loss, "location"):
             raise ValueError(
-                "offset and exposure need one score for each row, so they cannot go with many classes."
+                "offset and exposure need one score for each row, so they cannot go with many classes, "
+                "or with several targets or labels."
             )
         if exposure is not None:
             if not has_log_link(loss):

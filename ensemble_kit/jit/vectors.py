@@ -156,10 +156,10 @@ _define(max, _choose(">"))
 
 @_sized
 def load(typing: TypingContext, array: types.Array, position: types.Integer, size: NumbaType) -> Definition:
-    """`array.flat[position : position + size]`."""
-    if not isinstance(size, types.Literal):
+    """`array.flat[position : position + size]`. A tuple stands for its length, which is a constant too."""
+    if not isinstance(size, types.Literal | types.BaseTuple):
         return None
-    kind = Vector(array.dtype, size.literal_value)
+    kind = Vector(array.dtype, len(size) if isinstance(size, types.BaseTuple) else size.literal_value)
 
     def generate(
         context: Context, builder: ir.IRBuilder, signature: Signature, arguments: Values

@@ -8,9 +8,11 @@ from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
 
 from ensemble_kit.core.aggregation import Aggregation
 from ensemble_kit.core.committee import Committee
-from ensemble_kit.core.estimator import Estimator, estimator_class
+from ensemble_kit.core.estimator import Estimator, estimator_class, takes_several_outputs
 from ensemble_kit.core.scoring import Scorable
 from ensemble_kit.core.settings import COLLECTION, NONE, draw_seed, fitted, setting
+from ensemble_kit.core.votes import predicted_labels
+from ensemble_kit.data.labels import as_tables
 from ensemble_kit.data.schema import Schema
 from ensemble_kit.data.validation import InputValidator
 from ensemble_kit.jit.parallel import threads
@@ -30,7 +32,7 @@ class Standalone(Estimator):
         return InputValidator(
             owner=type(self).__name__,
             is_classifier=is_classifier(self),
-            multi_output=not is_classifier(self),
+            multi_output=takes_several_outputs(self),
             categorical_features=self.categorical_features,
         )
 
@@ -39,7 +41,7 @@ class Standalone(Estimator):
             data, _ = self.validator().read(X, y, sample_weight)
             seed = draw_seed(getattr(self, "random_state", 0)) % 2**32
             draft.member_ = self.prepare(data).fit_member(Task.of(data, seed=seed))
-            draft._remember(data.schema, data.classes)
+            draft._remember(data.schema, data.fitted_classes)
         return self
 
     def wrap(self, member: Any, schema: Schema, classes: np.ndarray | None) -> Self:
@@ -67,12 +69,14 @@ class Standalone(Estimator):
 
 
 class StandaloneClassifier(Scorable, ClassifierMixin, Standalone):
-    def predict_proba(self, X: Any) -> np.ndarray:
-        return self._output(X)
+    def predict_proba(self, X: Any) -> np.ndarray | list[np.ndarray]:
+        """The probability of each of `classes_`. With several labels, a list of such a table for each."""
+        probabilities = self._output(X)
+        return as_tables(self.classes_, probabilities)
 
     def predict(self, X: Any) -> np.ndarray:
-        positions = self._output(X).argmax(axis=1)
-        return self.classes_[positions]
+        probabilities = self._output(X)
+        return predicted_labels(self.classes_, probabilities)
 
 
 class StandaloneRegressor(Scorable, RegressorMixin, Standalone):

@@ -7,12 +7,13 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import entr
 from sklearn.base import clone
-from sklearn.utils import Bunch
+from sklearn.utils import Bunch, Tags
 
-from ensemble_kit.core.estimator import estimator_class
+from ensemble_kit.core.estimator import estimator_class, with_several_labels
 from ensemble_kit.core.explaining import Explainable
 from ensemble_kit.core.rules import Readable
 from ensemble_kit.core.settings import (
+    BOOLEAN,
     CLASS_WEIGHT,
     COLLECTION,
     NONE,
@@ -151,7 +152,12 @@ class DecisionTreeClassifier(_DecisionTree, StandaloneClassifier):
 
     def prepare(self, data: Data) -> TreeTrainer:
         check_settings(self)
+        if data.label_classes is not None and self.criterion != "gini":
+            raise ValueError(f'Several labels need criterion="gini", not {self.criterion!r}.')
         return TreeTrainer(self, data) if self.class_weight is None else ClassWeightedTrainer(self, data)
+
+    def __sklearn_tags__(self) -> Tags:
+        return with_several_labels(super().__sklearn_tags__())
 
 
 @estimator_class
@@ -162,9 +168,13 @@ class DecisionTreeRegressor(_DecisionTree, StandaloneRegressor):
 
     criterion : "squared_error", or "friedman_mse", which gives the same tree.
 
+    vector_leaves : in boosting with several outputs, fit one tree for all of them, and not one for each.
+
     >>> DecisionTreeRegressor(max_depth=1).fit([[1], [2], [8], [9]], [0, 1, 10, 11]).predict([[3], [7]])
     array([ 0.5, 10.5])
     """
+
+    vector_leaves: bool = setting(default=False, allowed=BOOLEAN)
 
     is_distributable = True
 

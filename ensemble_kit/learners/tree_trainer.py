@@ -32,6 +32,7 @@ from ensemble_kit.trees.node.random_cuts import make_knots
 from ensemble_kit.trees.pruning import prune
 from ensemble_kit.trees.records import BinnedDataset, TreeInputs
 from ensemble_kit.trees.tree import Tree
+from ensemble_kit.trees.vector_leaves import SKETCH_SIZE, VectorLeaves, newton_steps
 
 if TYPE_CHECKING:
     from ensemble_kit.learners.tree import _DecisionTree
@@ -60,10 +61,15 @@ class TreeTrainer:
         if binned.codes.dtype != np.uint8:  # Only `NodeGrower` can use such codes, and only packed.
             self._packed  # noqa: B018
             self.dataset = self.dataset._replace(codes=binned.codes[:0].copy())
+        #: A monotone constraint needs a tree for each output.
+        self.has_vector_leaves = bool(getattr(settings, "vector_leaves", False)) and not monotone.any()
+        self._idle_vector_leaves: dict[int, list[VectorLeaves]] = {}
         self._idle: dict[tuple[bool, bool, int], list[Grower]] = {}
         self._lock = threading.Lock()
 
     def fit_member(self, task: Task, out: np.ndarray | None = None) -> Tree:
+        if task.weights.ndim == 2:
+            return self._fit_vector_leaves(task, out)
         encoding, statistics = self.encoding, self.statistics
         # A row that is left out of the bag must not reach the tree through a category's mean either.
         has_own_statistics = bool(len(statistics)) and task.counts is not None and not task.is_gradient
@@ -72,9 +78,7 @@ class TreeTrainer:
             statistics = quantized_statistics + 1
         is_regression = task.is_gradient or self.classes is None
         n_outputs = task.weighted_targets.shape[1] if is_regression else self.n_outputs
-        idle = self._idle.setdefault((task.is_gradient, has_own_statistics, n_outputs), [])
-        with self._lock:
-            grower = idle.pop() if idle else self._new_grower(task.is_gradient, has_own_statistics, n_outputs)
+        grower, idle = self._idle_grower(task.is_gradient, has_own_statistics, n_outputs)
 
         writes_out = (
             out is not None
@@ -93,16 +97,7 @@ class TreeTrainer:
             out=out[:, 0] if out is not None and writes_out else _NO_OUT,
         )
         self._check_shapes(inputs, n_outputs, out)
-        features = self.varying_features
-        if task.features is not None:
-            features = np.intersect1d(features, task.features)
-        grower.grow(
-            inputs,
-            features,
-            task.seed,
-            n_features_to_sample(self.settings.max_features, len(features)),
-            task.max_step,
-        )
+        self._grow(grower, inputs, task, task.max_step)
 
         splits, sets, leaves, gain_unit = grower.result()
         state = grower.state
@@ -126,6 +121,71 @@ class TreeTrainer:
         if out is not None and not writes_out:
             self.replay(tree, out)
         return tree
+
+    def _fit_vector_leaves(self, task: Task, out: np.ndarray | None) -> Tree:
+        """One tree for all outputs, each of which has its own hessians: see `trees.vector_leaves`."""
+        gradients, hessians = plain(task.weighted_targets.T, float), plain(task.weights.T, float)
+        n_outputs, n_rows = len(hessians), len(self.data)
+        if any(
+            array.shape != (n_rows, n_outputs)
+            for array in (gradients.T, hessians.T, out)
+            if array is not None
+        ):
+            raise ValueError(
+                f"The task's targets, its weights and `out` must have shape {n_rows, n_outputs}."
+            )
+        idle_buffers = self._idle_vector_leaves.setdefault(n_outputs, [])
+        with self._lock:
+            buffers = (
+                idle_buffers.pop() if idle_buffers else VectorLeaves(n_rows, n_outputs, self.data.workers)
+            )
+        buffers.sketch(gradients, hessians, task.output_weights, task.seed)
+        counts = _NO_COUNTS if task.counts is None else plain(task.counts, np.int32)
+        inputs = TreeInputs(
+            buffers.gradients, buffers.hessians, counts, self.statistics, buffers.offset, _NO_OUT
+        )
+        self._check_shapes(inputs, len(inputs.targets), out)
+        grower, idle = self._idle_grower(True, False, len(inputs.targets))
+        self._grow(grower, inputs, task, np.inf)
+
+        splits, sets, leaves, gain_unit = grower.result()
+        sums = buffers.leaf_sums(grower.state, leaves, gradients, hessians, counts)
+        l1, l2 = self.settings.l1_regularization, self.settings.l2_regularization
+        if task.leaf_value:
+            rows, edges = grower.leaf_rows(leaves)
+            values = np.array([_best_constants(task.for_output(j), rows, edges) for j in range(n_outputs)])
+            values *= sums[..., 1] / (sums[..., 1] + l2) if l2 else 1.0
+        else:
+            values = newton_steps(sums, l1, l2, task.max_step)
+        weights = grower.state.leaf_weights.take(leaves)
+        tree = Tree(self.encoding, splits, sets, np.ascontiguousarray(values.T), None, weights, gain_unit)
+        if out is not None and grower.writes_outputs and out.flags.farray and out.dtype == float:
+            buffers.write_outputs(values, out.T)
+        elif out is not None:
+            self.replay(tree, out)
+        idle.append(grower)
+        idle_buffers.append(buffers)
+        return tree
+
+    def _idle_grower(
+        self, is_gradient: bool, has_own_statistics: bool, n_outputs: int
+    ) -> tuple[Grower, list[Grower]]:
+        """A grower that no other thread is using, and the list to put it back in."""
+        idle = self._idle.setdefault((is_gradient, has_own_statistics, n_outputs), [])
+        with self._lock:
+            return idle.pop() if idle else self._new_grower(is_gradient, has_own_statistics, n_outputs), idle
+
+    def _grow(self, grower: Grower, inputs: TreeInputs, task: Task, max_step: float) -> None:
+        features = self.varying_features
+        if task.features is not None:
+            features = np.intersect1d(features, task.features)
+        grower.grow(
+            inputs,
+            features,
+            task.seed,
+            n_features_to_sample(self.settings.max_features, len(features)),
+            max_step,
+        )
 
     def replay(self, tree: Tree, out: np.ndarray) -> None:
         out[:] = tree.training_output(self.data, self.encoding, self.statistics)
@@ -158,10 +218,10 @@ class TreeTrainer:
         n_total_bins = (self.dataset.columns["n_bins"] + 1).sum()
         suits_histograms = (
             self.dataset.codes.dtype == np.uint8
-            and params["n_outputs"][0] == 1
+            and n_outputs <= (SKETCH_SIZE if is_gradient else 1)
             and (self.settings.max_leaf_nodes or self.settings.max_depth)
             and params["max_leaves"][0] <= MAX_HISTOGRAM_LEAVES
-            and 16 * n_total_bins * max_open_nodes(params) <= _MAX_HISTOGRAM_BYTES
+            and 16 * min(n_outputs, 2) * n_total_bins * max_open_nodes(params) <= _MAX_HISTOGRAM_BYTES
             and not (params["random_cuts"][0] or params["uses_entropy"][0] or has_own_statistics)
         )
         if suits_histograms:
@@ -190,15 +250,12 @@ class TreeTrainer:
         is_penalised = self.settings.l1_regularization or self.settings.l2_regularization
         if self.classes is not None:
             return np.full(self.n_outputs, 1 / len(self.data.classes) if is_penalised else 0.0)
+        if self.data.label_classes is not None:
+            return np.full(self.n_outputs, 0.5 if is_penalised else 0.0)
         return np.zeros(self.data.targets.shape[1]) if is_penalised else np.median(self.data.targets, axis=0)
 
     def _refit_leaves(self, tree: Tree, grower: Grower, leaves: np.ndarray, task: Task) -> Tree:
-        assert task.leaf_value is not None
-        rows, edges = grower.leaf_rows(leaves)
-        if task.leaf_values:
-            values = task.leaf_values(rows, edges)
-        else:
-            values = np.array([task.leaf_value(some) for some in np.split(rows, edges[1:-1])])
+        values = _best_constants(task, *grower.leaf_rows(leaves))
         if self.settings.l2_regularization:
             values *= tree.leaf_weights / (tree.leaf_weights + self.settings.l2_regularization)
         if self.dataset.monotone.any():
@@ -224,6 +281,14 @@ class TreeTrainer:
         if np.abs(deviations).max() <= 1e-15:
             return tree
         return attrs.evolve(tree, deviations=deviations.astype(np.float32, order="C"))
+
+
+def _best_constants(task: Task, rows: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """The task's own value for each leaf, whose rows are those between two edges."""
+    assert task.leaf_value is not None
+    if task.leaf_values:
+        return task.leaf_values(rows, edges)
+    return np.array([task.leaf_value(some) for some in np.split(rows, edges[1:-1])])
 
 
 def _narrowest(weights: np.ndarray) -> np.ndarray:

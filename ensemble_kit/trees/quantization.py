@@ -59,17 +59,25 @@ def quantize(
     bits = bit_length(params.count_mask)
     weight_scale, target_scale, weight = node.weight_scale / (1 << bits), node.target_scale, 0
     # One output. Gradients are scaled directly, as dividing by the hessian could overflow.
-    if params.is_gradient:
-        targets, flat, target = inputs.targets[0], flatten(quantized), 0
+    if params.is_gradient:  # Gradients are scaled directly, as dividing by the hessian could overflow.
+        targets, flat, target, n_channels = inputs.targets[0], flatten(quantized), 0, len(total)
         for row in indices:
             count = sample_count(inputs, row)
-            row_weight = (nearest_integer(inputs.weights[unsigned(row)] * count * weight_scale) << bits) + (
-                count > 0
-            )
+            row_weight = nearest_integer(inputs.weights[unsigned(row)] * count * weight_scale) << bits
+            row_weight += count > 0
             row_target = nearest_integer(targets[unsigned(row)] * count * target_scale)
-            flat[unsigned(2 * row)], flat[unsigned(2 * row + 1)] = row_weight, row_target
+            flat[unsigned(n_channels * row)], flat[unsigned(n_channels * row + 1)] = row_weight, row_target
             weight, target = weight + row_weight, target + row_target
         total[0], total[1] = weight, target
+        for output in range(1, len(inputs.targets)):
+            targets, target = inputs.targets[output], 0
+            for row in indices:
+                row_target = nearest_integer(
+                    targets[unsigned(row)] * sample_count(inputs, row) * target_scale
+                )
+                flat[unsigned(n_channels * row + output + 1)] = row_target
+                target += row_target
+            total[output + 1] = target
         return
     total[:] = 0
     by_weight = 1 / node.weight_scale

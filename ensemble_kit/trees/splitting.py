@@ -10,7 +10,7 @@ from numpy import uint64 as unsigned
 
 from ensemble_kit.jit.compiling import inline, inner
 from ensemble_kit.jit.instructions import opaque, reinterpret
-from ensemble_kit.jit.vectors import Vector, bits_of, convert, join, lane_of, load, rearrange
+from ensemble_kit.jit.vectors import Vector, bits_of, convert, join, lane_of, load, rearrange, store
 from ensemble_kit.trees.records import Node, SplitInfo, TreeParams
 
 NEAR_TIE = 1e-9  # A gain must be this much higher than another to beat it.
@@ -120,6 +120,36 @@ def _running_sums(bins: np.ndarray, position: int, start: Vector) -> tuple[Vecto
 
 
 @inline
+def _skip_unpromising(
+    bins: np.ndarray,
+    position: int,
+    stop: int,
+    left: np.ndarray,
+    total: np.ndarray,
+    l2: float,
+    min_gain: float,
+) -> int:
+    """For four channels: add bins to `left`, four at a time, while none of their cuts could gain enough."""
+    sums, whole = load(left, 0, 4), total[0] + 2 * l2
+    means = total[1] / whole, total[2] / whole, total[3] / whole
+    while position + 4 <= stop:
+        first = sums + load(bins, 4 * position, 4)
+        second = first + load(bins, 4 * position + 4, 4)
+        third = second + load(bins, 4 * position + 8, 4)
+        fourth = third + load(bins, 4 * position + 12, 4)
+        cuts = convert(join(join(first, second), join(third, fourth)), np.float64)
+        weights = rearrange(cuts, (0, 4, 8, 12)) + l2
+        a = rearrange(cuts, (1, 5, 9, 13)) - means[0] * weights
+        b = rearrange(cuts, (2, 6, 10, 14)) - means[1] * weights
+        c = rearrange(cuts, (3, 7, 11, 15)) - means[2] * weights
+        if bits_of(a * a + b * b + c * c >= min_gain * weights * (whole - weights)):
+            break
+        sums, position = fourth, position + 4
+    store(left, 0, sums)
+    return position
+
+
+@inline
 def _next_promising(
     bins: np.ndarray,
     position: int,
@@ -151,6 +181,9 @@ def _next_promising(
             position += 1
         left[1] = target
     else:
+        if len(total) == 4:
+            position = _skip_unpromising(bins, position, stop, left, total, l2, min_gain)
+            weight = left[0]
         while position < stop:
             bin_sums = bins[unsigned(position)]
             weight += bin_sums[0]

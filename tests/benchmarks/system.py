@@ -204,7 +204,15 @@ def _only_add(histogram, n_additions):
 @kernel
 def _count(layout, indices, quantized, block_quantized, block_codes, histogram):
     build_dense(
-        layout, 0, layout.row_bytes.shape[1], indices, quantized, block_quantized, block_codes, histogram
+        layout,
+        0,
+        layout.row_bytes.shape[1],
+        indices,
+        quantized,
+        block_quantized,
+        block_codes,
+        histogram,
+        (0, 1),
     )
 
 

@@ -23,7 +23,9 @@ class Balanced:
 
     def draw(self, data: Data, size: int, random: np.random.Generator) -> np.ndarray:
         if data.classes is None:
-            raise ValueError("A balanced draw needs classes: it cannot be used for regression.")
+            raise ValueError(
+                "A balanced draw needs classes: it cannot be used for regression or several labels."
+            )
         sizes = np.bincount(data.y)
         each_class = max(1, round(sizes[sizes > 0].min() * size / len(data)))
         by_class = np.split(np.argsort(data.y, kind="stable"), np.cumsum(sizes)[:-1])

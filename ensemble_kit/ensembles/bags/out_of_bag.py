@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ensemble_kit.core.votes import top_class
+from ensemble_kit.core.votes import predicted_labels, top_class
 from ensemble_kit.data.validation import OWN_WEIGHTS
 from ensemble_kit.losses.adapter import flat
 from ensemble_kit.protocols import Data
@@ -43,6 +43,9 @@ class OutOfBagScores:
         means, y = self._sums[is_judged] / self._counts[is_judged, None], data.y[is_judged]
         weights = data.row_arrays.get(OWN_WEIGHTS, data.weights)[is_judged]
         keywords = {"sample_weight": weights} if weights.min() != weights.max() else {}
+        if data.label_classes is not None:
+            predicted = predicted_labels(data.label_classes, means)
+            return float((metric or accuracy_score)(y.astype(predicted.dtype), predicted, **keywords))
         if data.classes is None:
             return float((metric or r2_score)(y, flat(means), **keywords))
         if metric is None:

@@ -8,6 +8,7 @@ from sklearn.utils import Bunch
 
 from ensemble_kit.core.votes import top_class
 from ensemble_kit.data.dataset import Data
+from ensemble_kit.data.labels import above_half
 from ensemble_kit.data.rearranging import with_column_from
 from ensemble_kit.data.schema import Column, Schema
 from ensemble_kit.ensembles.bags.draws import Bag
@@ -52,6 +53,8 @@ def _rises(
     def loss(table: Any) -> float:
         check_cancelled()
         output = member.output(Data(table, schema))
+        if data.label_classes is not None:
+            return np.average((above_half(output) != held_out.y).mean(axis=1), weights=weights)
         if data.classes is None:
             return np.average(((output - held_out.targets) ** 2).mean(axis=1), weights=weights)
         return np.average(top_class(output) != held_out.y, weights=weights)

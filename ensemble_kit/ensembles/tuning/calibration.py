@@ -25,6 +25,6 @@ def final_shift(model: "SelfTuning", run: Run) -> float | np.ndarray:
         return model.settings_["score_shift"]
     if "init" in model.settings_:  # The start left outliers out, and so must the total.
         data = data.take(np.flatnonzero(~find_outliers(model, data)))
-    amounts = np.array([data.y, np.exp(model.aggregate(Ballot(run.committee(), data))[:, 0])])
-    observed, expected = data.workers.sum((amounts * data.weights).sum(axis=1))
-    return math.log(observed / expected)
+    amounts = np.array([data.targets.T, np.exp(model.aggregate(Ballot(run.committee(), data))).T])
+    observed, expected = data.workers.sum((amounts * data.weights).sum(axis=2))
+    return np.log(observed / expected) if data.y.ndim == 2 else math.log(observed[0] / expected[0])

@@ -17,12 +17,17 @@ _MOST_PASSES = 4
 
 
 def find_outliers(model: "SelfTuning", data: Data) -> np.ndarray:
-    """(n,) the rows whose gradient dwarfs the rest. The largest can hide others, so it looks again."""
-    is_outlier = np.zeros(len(data), dtype=bool)
+    """(n,) the rows whose gradient, for any of the targets, dwarfs the rest."""
     is_robust = data.classes is not None or getattr(model.loss_, "is_robust", False)
     if is_robust or not data.workers.sum(np.ptp(data.y)):
-        return is_outlier
-    gradients = _best_start(model, data)[1][:, 0]
+        return np.zeros(len(data), dtype=bool)
+    by_target = _best_start(model, data)[1].T[: data.y.shape[1] if data.y.ndim == 2 else 1]
+    return np.any([_outliers_among(data, gradients) for gradients in by_target], axis=0)
+
+
+def _outliers_among(data: Data, gradients: np.ndarray) -> np.ndarray:
+    """The largest can hide others, so it looks again."""
+    is_outlier = np.zeros(len(data), dtype=bool)
     for _ in range(_MOST_PASSES):
         n_rows, mean, deviation = _moments(data, gradients[~is_outlier])
         fence = deviation * max(_LEAST_DEVIATIONS, np.sqrt(_LEAST_SHARE * n_rows))

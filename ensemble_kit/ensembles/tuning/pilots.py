@@ -26,6 +26,10 @@ def choose_rounds(model: "SelfTuning", run: Run) -> None:
     has_outliers = bool(data.workers.sum(is_outlier.sum()))
     if has_outliers and model.init is None and (start := ordinary_start(model, data, is_outlier)) is not None:
         settings["init"] = start
+    if data.y.ndim == 2 and is_auto(model.vector_leaves) and settings.get("vector_leaves"):
+        apart = model.choose_settings(data, vector_leaves=False)
+        if Pilots(model, run, is_outlier, None if given is None else given.data).favour(apart):
+            settings.update(apart)
     held_out = None
     if given is not None:
         is_ordinary = ~find_outliers(model, given.data)
@@ -40,8 +44,8 @@ def choose_rounds(model: "SelfTuning", run: Run) -> None:
     if is_auto(model.score_shift) and getattr(model.loss_, "shift", None):
         settings["score_shift"] = pilots.shift(path)
     if is_auto(model.learning_rate):
-        n_classes = 0 if data.classes is None else len(data.classes)
-        settings["learning_rate"] = rules.final_rate(path, n_classes if n_classes > 2 else 1)
+        n_members = 1 if settings.get("vector_leaves") else rules.n_targets(data)
+        settings["learning_rate"] = rules.final_rate(path, n_members)
     run.n_rounds = math.ceil(path / settings["learning_rate"])
 
 
@@ -74,10 +78,23 @@ class Pilots:
         for training, validation in self._splits(rules.MOST_PILOTS):
             history = self._fit(training, validation).history_
             n_held_out = validation.workers.count(validation)
-            rounds.append(rules.rounds_needed(history, n_held_out, training.classes is not None))
+            rounds.append(rules.rounds_needed(history, n_held_out, training.fitted_classes is not None))
             if rules.has_enough_pilots(rounds, n_held_out):
                 break
         return self.rate * rules.typical_rounds(rounds, n_held_out) if rounds else rules.UNVALIDATED_PATH
+
+    def favour(self, other: dict[str, Any]) -> bool:
+        """Whether a pilot has a clearly lower loss with the other settings than with the chosen ones."""
+        for training, validation in self._splits(1):
+            own, others = (
+                self._fit(training, validation, **changes, scoring=None).history_["validation_loss"].min()
+                for changes in (
+                    {},
+                    {name: value for name, value in other.items() if value != self.model.settings_[name]},
+                )
+            )
+            return bool(others < own - rules.CLEAR_GAIN * abs(own))
+        return False
 
     def outlier_path(self) -> float:
         """Outliers that predict each other are a rare, strong effect: the path that learns it, or else 0."""

@@ -25,6 +25,9 @@ CALIBRATION_ROWS, CALIBRATION_SPLITS = 2000, 7
 #: At the rate of other pilots, the errors on held-out rows would be larger than the final fit's.
 CALIBRATION_RATE = 0.075
 
+#: A tree for each target replaces one for all if it lowers a pilot's loss by this share.
+CLEAR_GAIN = 0.02
+
 LEAST_ROWS_TO_SPLIT = 20
 UNVALIDATED_PATH = 10.0  #: for a table with fewer rows than that
 
@@ -43,6 +46,7 @@ def for_given_rounds(data: Data, loss: Loss | Objective) -> dict[str, Any]:
         "max_bins": 255,
         "l2_regularization": 0.0,
         "score_shift": 0.0,
+        "vector_leaves": False,
     }
 
 
@@ -57,7 +61,24 @@ def for_chosen_rounds(data: Data, loss: Loss | Objective) -> dict[str, Any]:
         "min_samples_leaf": _min_leaf_rows(data, loss),
         "max_features": math.ceil(max(1.3 * math.sqrt(n_features), 0.2 * n_features)),
         "l2_regularization": 2.0 * _hessian_unit(data, loss),
+        "vector_leaves": n_targets(data) > 1,
     }
+
+
+def for_shared_trees(data: Data, chosen: dict[str, Any]) -> dict[str, Any]:
+    """A tree that many outputs share needs more leaves. Noisy numbers then need a stronger penalty."""
+    n_outputs, penalty = n_targets(data), chosen["l2_regularization"]
+    n_leaves = int(chosen["max_leaf_nodes"] * np.clip(math.sqrt(max(n_outputs - 2, 0)), 1, 2.5))
+    if data.fitted_classes is None:
+        n_leaves, penalty = max(n_leaves, min(4 * n_outputs, 50)), penalty * min(n_outputs, 5)
+    return {"max_leaf_nodes": n_leaves, "l2_regularization": penalty}
+
+
+def n_targets(data: Data) -> int:
+    """The number of targets or labels, or of classes if there are more than two."""
+    if data.classes is None:
+        return data.y.shape[1] if data.y.ndim == 2 else 1
+    return len(data.classes) if len(data.classes) > 2 else 1
 
 
 def _min_leaf_rows(data: Data, loss: Loss | Objective) -> int:

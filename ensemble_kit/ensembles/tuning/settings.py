@@ -8,6 +8,7 @@ import attrs
 from ensemble_kit.core import Boosting, Run, estimator_class
 from ensemble_kit.core.settings import (
     AUTO,
+    BOOLEAN,
     NONE,
     Allowed,
     Auto,
@@ -26,6 +27,7 @@ from ensemble_kit.ensembles.tuning.calibration import final_shift
 from ensemble_kit.ensembles.tuning.pilots import choose_rounds
 from ensemble_kit.learners import DecisionTreeRegressor
 from ensemble_kit.learners.tree import TreeSettings
+from ensemble_kit.losses.several import MultiLabel, MultiTarget
 from ensemble_kit.protocols import Data, Learner, Loss, Objective
 
 _COLUMN = NONE | integer(0) | Allowed("a column's name", lambda value: isinstance(value, str))
@@ -48,6 +50,9 @@ class SelfTuning(TreeSettings, Boosting):
     init : where the scores start. None is the best constant; or "zero", a number, or a model, fitted or not.
     offset, exposure : a column of `X` that is added to the score, or whose logarithm is.
     score_shift : added to the scores after the last round. "auto" calibrates quantiles, spreads and totals.
+    vector_leaves : with many classes, or several targets or labels: one tree for all in each round, and not
+        one for each. "auto" is True if `n_estimators` is "auto" too, unless pilots show that the
+        targets or labels do better apart.
     target_loss : stop once the mean training loss is at most this.
     """
 
@@ -66,6 +71,7 @@ class SelfTuning(TreeSettings, Boosting):
     max_features: Any = _tree_setting(default="auto", name="max_features")
     max_bins: Any = _tree_setting(default="auto", name="max_bins")
     l2_regularization: Any = _tree_setting(default="auto", name="l2_regularization")
+    vector_leaves: bool | Auto = setting(default="auto", allowed=AUTO | BOOLEAN)
 
     settings_: dict[str, Any] = fitted()
     loss_: Loss | Objective = fitted()
@@ -76,8 +82,12 @@ class SelfTuning(TreeSettings, Boosting):
 
     def plan(self, run: Run) -> None:
         loss = self.make_loss()
+        if run.data.y.ndim == 2 and not isinstance(loss, MultiTarget):
+            loss = MultiTarget(loss) if run.data.label_classes is None else MultiLabel(loss)
         if not self.committee_.members:
             self.loss_ = loss
+        elif isinstance(loss, MultiTarget) and run.data.y.shape[1] != len(self.init_.constant):
+            raise ValueError("warm_start cannot go on with another number of targets.")
         elif type(loss) is not type(self.loss_):
             raise ValueError("warm_start cannot go on with another loss.")
         self.settings_ = self.choose_settings(run.data)
@@ -90,15 +100,21 @@ class SelfTuning(TreeSettings, Boosting):
         else:
             choose_rounds(self, run)
 
-    def choose_settings(self, data: Data) -> dict[str, Any]:
-        """The value of each setting that may be "auto"."""
+    def choose_settings(self, data: Data, vector_leaves: bool | None = None) -> dict[str, Any]:
+        """The value of each setting that may be "auto". `vector_leaves` is what pilots have found best."""
         defaults = rules.for_chosen_rounds if is_auto(self.n_estimators) else rules.for_given_rounds
         chosen = defaults(data, self.loss_)
+        if self.committee_.members:  # A warm start goes on with the same kind of round.
+            chosen["vector_leaves"] = self.settings_.get("vector_leaves", False)
+        if not is_auto(self.vector_leaves) or vector_leaves is not None:
+            chosen["vector_leaves"] = self.vector_leaves if vector_leaves is None else vector_leaves
+        if chosen["vector_leaves"] and is_auto(self.n_estimators):
+            chosen |= rules.for_shared_trees(data, chosen)
         if not is_auto(self.max_depth) and self.max_depth is not None:
             chosen["max_leaf_nodes"] = None
         chosen |= {name: getattr(self, name) for name in chosen if not is_auto(getattr(self, name))}
         if self.estimator is not None:
-            for name, value in self.tree_settings().items():
+            for name, value in self._default_tree_settings().items():
                 default = attrs.fields_dict(SelfTuning)[name].default
                 if not isinstance(value, str | float | int | None) or value != default:
                     raise ValueError(
@@ -108,7 +124,12 @@ class SelfTuning(TreeSettings, Boosting):
         return chosen
 
     def choose_learner(self, data: Data) -> Learner:
-        return DecisionTreeRegressor(**{k: self.settings_.get(k, v) for k, v in self.tree_settings().items()})
+        return DecisionTreeRegressor(
+            **{k: self.settings_.get(k, v) for k, v in self._default_tree_settings().items()}
+        )
+
+    def _default_tree_settings(self) -> dict[str, Any]:
+        return self.tree_settings() | {"vector_leaves": self.vector_leaves}
 
     @property
     def calibrates(self) -> bool:

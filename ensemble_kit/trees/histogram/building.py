@@ -8,6 +8,9 @@ from ensemble_kit.jit.instructions import flatten, opaque, prefetch
 from ensemble_kit.jit.vectors import Vector, add_to, lane_of, load, store
 from ensemble_kit.trees.histogram.layout import BLOCK_STRIPS, STRIP, RowLayout
 
+#: A tuple with an item for each channel. Its length is part of its type, so numba compiles for each length.
+Channels = tuple[int, ...]
+
 BLOCK_ROWS = 4096
 BLOCK_CODES = 8 * (BLOCK_ROWS + 8)  # For one strip. The padding avoids cache set conflicts between strips.
 _ROWS_AHEAD = 48
@@ -23,6 +26,7 @@ def build_dense(
     block_quantized: np.ndarray,
     block_codes: np.ndarray,
     histogram: np.ndarray,
+    channels: Channels,
 ) -> None:
     """Add the listed rows into the histogram, for bytes `first` to `last` of `layout.row_bytes`."""
     width = layout.row_bytes.shape[1]
@@ -31,11 +35,22 @@ def build_dense(
         for top in range(0, len(indices), BLOCK_ROWS):
             rows, starts = indices[top : top + BLOCK_ROWS], layout.byte_offsets[start:]
             _build_first_strip(
-                row_bytes, width, n_bytes, rows, quantized, block_quantized, block_codes, starts, histogram
+                row_bytes,
+                width,
+                n_bytes,
+                rows,
+                quantized,
+                block_quantized,
+                block_codes,
+                starts,
+                histogram,
+                channels,
             )
             for strip in range(1, (n_bytes + STRIP - 1) // STRIP):
                 done, copies = STRIP * strip, block_quantized[: len(rows)]
-                _build_later_strip(block_codes[strip], n_bytes - done, copies, starts[done:], histogram)
+                _build_later_strip(
+                    block_codes[strip], n_bytes - done, copies, starts[done:], histogram, channels
+                )
 
 
 @inline
@@ -72,6 +87,7 @@ def _build_first_strip(
     block_codes: np.ndarray,
     starts: np.ndarray,
     histogram: np.ndarray,
+    channels: Channels,
 ) -> None:
     """Build a block's first strip, and copy its other strips to contiguous memory. The additions overlap with
     the wait for the scattered rows.
@@ -80,29 +96,52 @@ def _build_first_strip(
     for i in range(len(rows)):
         ahead = rows[unsigned(min(i + _ROWS_AHEAD, last))]
         prefetch(row_bytes, ahead * width)
-        prefetch(quantized, 2 * ahead)
-        row_sums, first = load(quantized, 2 * rows[i], 2), opaque(rows[i] * width)
+        prefetch(quantized, len(channels) * ahead)
+        row_sums, first = load(quantized, len(channels) * rows[i], channels), opaque(rows[i] * width)
         if n_bytes > STRIP:
             prefetch(row_bytes, ahead * width + n_bytes - 1)
-            store(block_quantized, 2 * i, row_sums)
+            store(block_quantized, len(channels) * i, row_sums)
             for strip in range(1, BLOCK_STRIPS):
                 store(block_codes, strip * BLOCK_CODES + 8 * i, load(row_bytes, first + STRIP * strip, 8))
                 if STRIP * (strip + 1) >= n_bytes:
                     break
-        add_row(row_bytes, first, n_bytes, row_sums, own_starts, 2, 0, histogram)
+        add_row(row_bytes, first, n_bytes, row_sums, own_starts, len(channels), 0, histogram)
 
 
 @inner
 def _build_later_strip(
-    codes: np.ndarray, n_bytes: int, quantized: np.ndarray, starts: np.ndarray, histogram: np.ndarray
+    codes: np.ndarray,
+    n_bytes: int,
+    quantized: np.ndarray,
+    starts: np.ndarray,
+    histogram: np.ndarray,
+    channels: Channels,
 ) -> None:
     own_starts = load(starts, 0, 8)
     if n_bytes >= STRIP:  # Two loops, so that each is compiled for its case.
         for i in range(len(quantized)):
-            add_row(codes, 8 * i, STRIP, load(quantized, 2 * i, 2), own_starts, 2, 0, histogram)
+            add_row(
+                codes,
+                8 * i,
+                STRIP,
+                load(quantized, len(channels) * i, channels),
+                own_starts,
+                len(channels),
+                0,
+                histogram,
+            )
     else:
         for i in range(len(quantized)):
-            add_row(codes, 8 * i, n_bytes, load(quantized, 2 * i, 2), own_starts, 2, 0, histogram)
+            add_row(
+                codes,
+                8 * i,
+                n_bytes,
+                load(quantized, len(channels) * i, channels),
+                own_starts,
+                len(channels),
+                0,
+                histogram,
+            )
 
 
 @inner
@@ -112,6 +151,7 @@ def build_sparse(
     indices: np.ndarray,
     quantized: np.ndarray,
     histogram: np.ndarray,
+    channels: Channels,
 ) -> None:
     """Add the listed rows into the bins of their CSR entries."""
     for i in range(len(indices)):
@@ -121,15 +161,15 @@ def build_sparse(
         )
         prefetch(starts, far)
         prefetch(csr_bins, starts[near])
-        prefetch(quantized, 2 * near)
+        prefetch(quantized, len(channels) * near)
         row = indices[i]
-        row_sums = load(quantized, 2 * row, 2)
+        row_sums = load(quantized, len(channels) * row, channels)
         for entry in range(starts[row], starts[unsigned(row + 1)]):
-            add_to(histogram, 0, 2 * csr_bins[unsigned(entry)], row_sums)
+            add_to(histogram, 0, len(channels) * csr_bins[unsigned(entry)], row_sums)
 
 
 @inline
-def unbundle(layout: RowLayout, first: int, last: int, histogram: np.ndarray) -> None:
+def unbundle(layout: RowLayout, first: int, last: int, histogram: np.ndarray, channels: Channels) -> None:
     """For the bundles among those bytes, add each combination's sums into the bins of its columns."""
     for pair in layout.bundle_bins[layout.first_bundle_bin[first] : layout.first_bundle_bin[last]]:
-        add_to(histogram, 0, 2 * pair[1], load(histogram, 2 * pair[0], 2))
+        add_to(histogram, 0, len(channels) * pair[1], load(histogram, len(channels) * pair[0], channels))

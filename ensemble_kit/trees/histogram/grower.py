@@ -90,18 +90,20 @@ class HistogramGrower(Grower):
         super().__init__(dataset, params, 2 * n_chunks, 8 * (2 * n_groups + 2))
         self.layout, self.workers = layout, workers
         self._kernel = repeated(grow_from_histograms)
+        n_channels = self.state.totals.shape[1]
         self.buffers = HistogramBuffers(
+            channels=tuple(range(n_channels)),
             job_state=new_job_state(max(n_chunks, n_groups)),
-            histograms=aligned_zeros((len(self.state.nodes), n_total_bins, 2), np.int64),
-            chunk_histograms=aligned_zeros((n_chunks, n_total_bins, 2), np.int64),
-            chunk_totals=np.zeros((n_chunks, 2), dtype=np.int64),
+            histograms=aligned_zeros((len(self.state.nodes), n_total_bins, n_channels), np.int64),
+            chunk_histograms=aligned_zeros((n_chunks, n_total_bins, n_channels), np.int64),
+            chunk_totals=np.zeros((n_chunks, n_channels), dtype=np.int64),
             chunk_absolute_sums=np.zeros((n_chunks, 2)),
             sampled_features=aligned_zeros((2, len(dataset.first_column) - 1), bool),
             densified=np.empty(n_rows, dtype=np.uint8),
-            category_bins=np.empty((n_groups, 2, 64, 2), dtype=np.int64),
+            category_bins=np.empty((n_groups, 2, 64, n_channels), dtype=np.int64),
             category_codes=np.empty((n_groups, 2, 64), dtype=np.int64),
-            category_scratch=category_buffers(self.n_codes, 2, n_groups),
-            block_quantized=aligned_zeros((n_chunks, BLOCK_ROWS, 2), np.int64),
+            category_scratch=category_buffers(self.n_codes, n_channels, n_groups),
+            block_quantized=aligned_zeros((n_chunks, BLOCK_ROWS, n_channels), np.int64),
             block_codes=aligned_zeros((n_chunks, BLOCK_STRIPS, BLOCK_CODES), np.uint8),
             exchange=0,
         )
@@ -251,7 +253,7 @@ def grow_from_histograms(
             )
             for spare in range(group_slot(state, 0, 0), group_slot(state, len(layout.groups), 0), 8):
                 prefetch(state.split_infos, spare)
-                prefetch(state.left_sums, 2 * spare)
+                prefetch(state.left_sums, len(buffers.channels) * spare)
         for child, child_slot in ((1, slot), (0, smaller)):
             if child_slot >= 0:
                 if has_features and _reduce_split_infos(
@@ -295,15 +297,14 @@ def _start(
     _run_job(dataset, layout, inputs, state, buffers, QUANTIZE, n_chunks, -1, 0)
     total[:] = 0
     for chunk in range(n_chunks):
-        total[0], total[1] = (
-            total[0] + buffers.chunk_totals[chunk, 0],
-            total[1] + buffers.chunk_totals[chunk, 1],
-        )
+        for channel in range(len(buffers.channels)):
+            total[channel] += buffers.chunk_totals[chunk, channel]
     return not (buffers.exchange and call_back(buffers.exchange, ROOT_TOTAL, 0))
 
 
 @inline
 def _make_leaf(inputs: TreeInputs, state: GrowerState, slot: int) -> None:
+    """Its value is that of the first output. With several, `vector_leaves` computes the values instead."""
     node, total = state.nodes[slot], state.totals[slot]
     value = leaf_value(node, float(total[1]), float(total[0])) * node.weight_scale / node.target_scale
     state.leaf_values[add_leaf(state, slot), 0] = inputs.offset[0] + value

@@ -10,7 +10,8 @@ import numpy as np
 
 from ensemble_kit.data.binning import DENSE, HIGH_CARDINALITY, SPARSE, BinnedColumn, threshold_between
 from ensemble_kit.jit.compiling import inline, inner, view
-from ensemble_kit.jit.instructions import assume, call_back, flatten, prefetch
+from ensemble_kit.jit.instructions import assume, call_back, flatten, opaque, prefetch
+from ensemble_kit.jit.vectors import load, store
 from ensemble_kit.jit.work_sharing import (
     CALLBACK,
     JOB,
@@ -29,7 +30,7 @@ from ensemble_kit.trees.high_cardinality import (
     is_large_enough,
     list_codes,
 )
-from ensemble_kit.trees.histogram.building import build_dense, build_sparse, unbundle
+from ensemble_kit.trees.histogram.building import Channels, build_dense, build_sparse, unbundle
 from ensemble_kit.trees.histogram.layout import RowLayout
 from ensemble_kit.trees.leaves import write_outputs
 from ensemble_kit.trees.partition import partition, partition_high_cardinality
@@ -52,17 +53,18 @@ FROM_CHUNKS = 1 << 7  # With BUILD_GROUP: add up the chunks' histograms, rather 
 class HistogramBuffers(NamedTuple):
     """Buffers that the threads share."""
 
+    channels: Channels  #: 2 for one output, and 4 for the sketch of several
     job_state: np.ndarray  #: see `jit.work_sharing`
-    histograms: np.ndarray  #: (n_slots, n_total_bins, 2)
-    chunk_histograms: np.ndarray  #: (n_chunks, n_total_bins, 2)
-    chunk_totals: np.ndarray  #: (n_chunks, 2)
+    histograms: np.ndarray  #: (n_slots, n_total_bins, n_channels)
+    chunk_histograms: np.ndarray  #: (n_chunks, n_total_bins, n_channels)
+    chunk_totals: np.ndarray  #: (n_chunks, n_channels)
     chunk_absolute_sums: np.ndarray  #: (n_chunks, 2)
     sampled_features: np.ndarray  #: (2, n_features) masks, for the smaller and the larger child
     densified: np.ndarray  #: (n,) a sparse column's codes, by row
-    category_bins: np.ndarray  #: (n_groups, 2, 64, 2) where each group sorts categories
+    category_bins: np.ndarray  #: (n_groups, 2, 64, n_channels) where each group sorts categories
     category_codes: np.ndarray  #: (n_groups, 2, 64)
     category_scratch: CategoryBuffers  #: with a copy for each group
-    block_quantized: np.ndarray  #: (n_chunks, BLOCK_ROWS, 2) for each thread's `build_dense`
+    block_quantized: np.ndarray  #: (n_chunks, BLOCK_ROWS, n_channels) for each thread's `build_dense`
     block_codes: np.ndarray  #: (n_chunks, BLOCK_STRIPS, BLOCK_CODES)
     exchange: int  #: the address of a function that adds up sums over machines and returns 0; or 0
 
@@ -84,7 +86,7 @@ def work_on_job(
         prefetch(state.split_infos, slot)
         prefetch(state.nodes, slot)
         prefetch(state.nodes, slot + 1)
-        prefetch(state.totals, 2 * slot)
+        prefetch(state.totals, len(buffers.channels) * slot)
     prefetch(buffers.sampled_features, 0)
     # Each thread starts with the same task in every job, whose data its cache still holds.
     first = thread * n_tasks // len(buffers.chunk_totals)
@@ -132,6 +134,7 @@ def _work_on_chunk(
             inputs, range(start, stop)
         )
     if steps & QUANTIZE:
+        assume(buffers.chunk_totals.shape[1] == len(buffers.channels))
         quantize(
             inputs,
             range(start, stop),
@@ -167,9 +170,10 @@ def _work_on_chunk(
             buffers.block_quantized[chunk],
             buffers.block_codes[chunk],
             histogram,
+            buffers.channels,
         )
         for starts in layout.csr_indptr:
-            build_sparse(starts, layout.csr_bins, indices, state.quantized, histogram)
+            build_sparse(starts, layout.csr_bins, indices, state.quantized, histogram, buffers.channels)
     if steps & WRITE_OUTPUTS:
         write_outputs(state, 2 * chunk, 2 * chunk + 2, inputs.out)
 
@@ -241,12 +245,18 @@ def _build_group(
                     block_quantized,
                     block_codes,
                     histogram,
+                    buffers.channels,
                 )
             else:
                 build_sparse(
-                    layout.csr_indptr[columns.csr], layout.csr_bins, indices, state.quantized, histogram
+                    layout.csr_indptr[columns.csr],
+                    layout.csr_bins,
+                    indices,
+                    state.quantized,
+                    histogram,
+                    buffers.channels,
                 )
-    unbundle(layout, columns.first_byte, columns.last_byte, histogram)
+    unbundle(layout, columns.first_byte, columns.last_byte, histogram, buffers.channels)
 
 
 @inner
@@ -262,8 +272,9 @@ def _find_splits(
     """For one group of columns: complete the smaller child's histogram, subtract it from the parent's to get
     the larger child's, and find the best split of each child.
     """
-    assume((state.totals.shape[1] == 2) & (state.left_sums.shape[1] == 2))
-    assume((buffers.histograms.shape[2] == 2) & (buffers.category_bins.shape[3] == 2))
+    n_channels = len(buffers.channels)
+    assume((state.totals.shape[1] == n_channels) & (state.left_sums.shape[1] == n_channels))
+    assume((buffers.histograms.shape[2] == n_channels) & (buffers.category_bins.shape[3] == n_channels))
     params = state.params[0]
     for child in range(2):
         reset_split_info(params, state.nodes[smaller], state.split_infos[group_slot(state, group, child)])
@@ -274,10 +285,10 @@ def _find_splits(
         start, stop = column_slice.first_bin, column_slice.first_bin + column.n_bins + 1
         bins = buffers.histograms[smaller, start:stop]
         if column_slice.skips_default:
-            weight, target = state.totals[smaller, 0], state.totals[smaller, 1]
+            remainder = load(state.totals, n_channels * smaller, buffers.channels)
             for code in range(len(bins)):
-                weight, target = weight - bins[code, 0], target - bins[code, 1]
-            bins[column.default_code, 0], bins[column.default_code, 1] = weight, target
+                remainder -= load(bins, opaque(n_channels * code), buffers.channels)
+            store(bins, n_channels * column.default_code, remainder)
         if slot >= 0:
             subtracted, larger = flatten(bins), _flat(buffers.histograms[slot], start, stop)
             for i in range(len(larger)):
