@@ -23,8 +23,9 @@ def check_model(model: object) -> None:
     if not (isinstance(model, GradientBoosting | Bagging) and vars(type(model)).get("is_distributable")):
         refuse(
             type(model).__name__,
-            "only ensemble_kit's own gradient boosting, bagging and forests learn from rows on several "
-            'machines. If the rows fit on one, joblib.parallel_config(backend="dask") spreads members',
+            "only ensemble_kit's own gradient boosting, bagging and forests, as classifiers or regressors, "
+            "learn from rows on several machines. If the rows fit on one, "
+            'joblib.parallel_config(backend="dask") spreads members',
         )
 
 

@@ -10,7 +10,10 @@ from ensemble_kit.ensembles.forest import (
     RandomForestRegressor,
 )
 from ensemble_kit.ensembles.gradient_boosting import GradientBoostingClassifier, GradientBoostingRegressor
+from ensemble_kit.ensembles.isolation import IsolationForest
+from ensemble_kit.ensembles.ranker import GradientBoostingRanker
 from ensemble_kit.ensembles.stacking import StackingClassifier, StackingRegressor
+from ensemble_kit.ensembles.survival import GradientBoostingSurvival
 from ensemble_kit.ensembles.voting import VotingClassifier, VotingRegressor
 
 __all__ = [
@@ -23,7 +26,10 @@ __all__ = [
     "ExtraTreesClassifier",
     "ExtraTreesRegressor",
     "GradientBoostingClassifier",
+    "GradientBoostingRanker",
     "GradientBoostingRegressor",
+    "GradientBoostingSurvival",
+    "IsolationForest",
     "RandomForestClassifier",
     "RandomForestRegressor",
     "StackingClassifier",

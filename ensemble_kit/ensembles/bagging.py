@@ -7,11 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import Bunch, Tags
 
-from ensemble_kit.core import Aggregation, Classifier, Ensemble, Regressor, Run, Turn, estimator_class, vote
+from ensemble_kit.core import Aggregation, Classifier, Regressor, Run, Turn, estimator_class, vote
 from ensemble_kit.core.settings import (
     BOOLEAN,
     CLASS_WEIGHT,
-    NONE,
     SEED,
     ClassWeight,
     Seed,
@@ -19,26 +18,24 @@ from ensemble_kit.core.settings import (
     fitted,
     having,
     integer,
-    number,
     one_of,
     setting,
-    share_of,
 )
 from ensemble_kit.data.containers import Table
-from ensemble_kit.data.limits import MAX_BAGS, check_limit
-from ensemble_kit.ensembles.bags.draws import Bag, Bootstrap, plan_bags
+from ensemble_kit.ensembles.bags.bagged import Bagged
+from ensemble_kit.ensembles.bags.draws import Bootstrap
 from ensemble_kit.ensembles.bags.out_of_bag import OutOfBagScores, rows_checksum
 from ensemble_kit.ensembles.bags.permutation import permutation_importances
 from ensemble_kit.jit.parallel import threads
 from ensemble_kit.learners import DecisionTreeClassifier, DecisionTreeRegressor
 from ensemble_kit.losses.adapter import flat
-from ensemble_kit.protocols import Data, Learner, Member, Task
+from ensemble_kit.protocols import Data, Learner, Member
 
 BOOTSTRAP = BOOLEAN | one_of("auto", "unique", "partition", "balanced") | having("a Sampler", "draw")
 
 
 @estimator_class
-class Bagging(Ensemble):
+class Bagging(Bagged):
     """Bootstrap aggregating (Breiman, 1996). Besides `Ensemble`'s settings:
 
     bootstrap : True draws rows with replacement and False without. "unique" draws with replacement and drops
@@ -50,33 +47,18 @@ class Bagging(Ensemble):
     """
 
     bootstrap: Bootstrap = setting(default=True, allowed=BOOTSTRAP)
-    max_samples: float | None = setting(default=None, allowed=NONE | integer(1) | number("(0, 1]"))
-    max_features: float | None = setting(default=1.0, allowed=NONE | integer(1) | number("(0, 1]"))
     oob_score: bool | Callable[..., float] = setting(
         default=False, allowed=BOOLEAN | having("a metric", "__call__")
     )
 
-    bags_: list[Bag] = fitted()
-    absent_rows_: np.ndarray = fitted()  #: the rows of weight 0, which bags do not count
     rows_checksum_: int = fitted()
     oob_score_: float = fitted()
     oob_prediction_: np.ndarray = fitted()
     oob_decision_function_: np.ndarray = fitted()
 
     def start(self, run: Run[OutOfBagScores | None]) -> None:
-        check_limit(run.n_rounds, MAX_BAGS, "members in n_estimators")
-        kept, size = getattr(self, "bags_", []), share_of(self.max_samples or 1.0, len(run.data))
-        turns = [Turn(self.seed_, index) for index in range(len(kept), run.n_rounds)]
-        n_features = self.n_member_features(len(run.data.schema))
-        self.bags_, run.data = plan_bags(kept, turns, run.data, self.bootstrap, size, n_features)
+        super().start(run)
         run.state = self._start_out_of_bag(run)
-
-    def n_member_features(self, n_features: int) -> int:
-        return share_of(self.max_features or 1.0, n_features)
-
-    def next_task(self, run: Run, turn: Turn) -> Task:
-        bag, votes = self.bags_[turn.index], self.aggregation.transform is vote
-        return Task.of(run.data, counts=bag.counts(), features=bag.features(), seed=turn.seed, votes=votes)
 
     @property
     def aggregation(self) -> Aggregation:
@@ -87,7 +69,6 @@ class Bagging(Ensemble):
     def _start_out_of_bag(self, run: Run) -> OutOfBagScores | None:
         checksum = rows_checksum(run.data, run.present)
         self.rows_checksum_ = checksum if getattr(self, "rows_checksum_", checksum) == checksum else -1
-        self.absent_rows_ = np.flatnonzero(~run.present)
         for name in ("oob_score_", "oob_prediction_", "oob_decision_function_"):
             vars(self).pop(name, None)
         if not self.oob_score:
@@ -114,7 +95,7 @@ class Bagging(Ensemble):
             run.state.add(*output)
 
     def finish(self, run: Run[OutOfBagScores]) -> None:
-        self.bags_ = self.bags_[: len(run.members)]
+        super().finish(run)
         if self.oob_score:
             self.oob_score_ = run.state.score(self.oob_score if callable(self.oob_score) else None)
             if run.data.classes is None:
@@ -148,19 +129,6 @@ class Bagging(Ensemble):
         with threads(self.n_jobs):
             members, seed = self.committee_.members, draw_seed(random_state)
             return permutation_importances(members, self.bags_, data, n_repeats, seed)
-
-    @property
-    def estimators_samples_(self) -> list[np.ndarray]:
-        """The rows that each member drew, with their repeats, as positions in the `X` given to `fit`."""
-        self._check_fitted()
-        return [bag.drawn_rows(self.absent_rows_) for bag in self.bags_]
-
-    @property
-    def estimators_features_(self) -> list[np.ndarray]:
-        """The positions of the features that each member drew."""
-        self._check_fitted()
-        drawn = (bag.features() for bag in self.bags_)
-        return [np.arange(self.n_features_in_) if features is None else features for features in drawn]
 
 
 @estimator_class

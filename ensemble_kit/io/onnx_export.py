@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from sklearn.base import is_outlier_detector
 from sklearn.utils.validation import check_is_fitted
 
 try:
@@ -47,6 +48,11 @@ def _add_outputs(table: ModelWriter, model: Any) -> None:
         labels, top = _labels(model.classes_), graph.apply("ArgMax", predictions, axis=1, keepdims=0)
         graph.output("label", graph.apply("Gather", labels, top), labels.dtype)
         graph.output("probabilities", predictions, float, [width])
+    elif is_outlier_detector(model):
+        normality = graph.apply("Neg", graph.apply("Squeeze", predictions, [1]))
+        is_outlier = graph.apply("Less", normality, float(model.offset_))
+        graph.output("label", graph.apply("Where", is_outlier, -1, 1), np.int64)
+        graph.output("score_samples", normality, float)
     elif width > 1:
         graph.output("prediction", predictions, float, [width])
     else:

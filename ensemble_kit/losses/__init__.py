@@ -3,6 +3,9 @@
 docs/losses.md describes how to write one: a `Loss` for each row by itself, or an `Objective` for all rows.
 """
 
+from ensemble_kit.losses.aft import AcceleratedFailureTime
+from ensemble_kit.losses.cox import Cox
+from ensemble_kit.losses.lambdarank import LambdaRank
 from ensemble_kit.losses.links import Link
 from ensemble_kit.losses.logistic import Exponential, LogLoss
 from ensemble_kit.losses.negative_binomial import NegativeBinomial
@@ -15,6 +18,7 @@ from ensemble_kit.losses.state import NewtonState
 from ensemble_kit.losses.tweedie import Gamma, Poisson, Tweedie
 
 __all__ = [
-    "AbsoluteError", "Exponential", "Gamma", "Huber", "Link", "LogLoss", "LogNormal", "NegativeBinomial",
-    "NewtonState", "Normal", "Poisson", "Quantile", "Quantiles", "Softmax", "SquaredError", "Tweedie",
+    "AbsoluteError", "AcceleratedFailureTime", "Cox", "Exponential", "Gamma", "Huber", "LambdaRank", "Link",
+    "LogLoss", "LogNormal", "NegativeBinomial", "NewtonState", "Normal", "Poisson", "Quantile", "Quantiles",
+    "Softmax", "SquaredError", "Tweedie",
 ]  # fmt: skip

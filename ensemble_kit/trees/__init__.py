@@ -10,6 +10,8 @@ There is a package for each method of finding splits:
 - `node` searches each node from its own rows. It suits deep trees and sampled features, as in forests.
 - `stump` finds one exact split.
 
+`isolation` searches nothing: it cuts a few rows at random.
+
 The modules here are what they share: `records` (the state of a growing tree), `quantization`, `growth` (the
 order of splits), `splitting` (a column's best split), `high_cardinality` (the same for many categories),
 `partition`, `leaves`, and the base class in `grower`. The result is a `Tree`, which `predict` and `shap`

@@ -17,7 +17,7 @@ from ensemble_kit.data.limits import MAX_CLASSES, MAX_ROWS
 from ensemble_kit.data.numeric import NumericEncoding
 from ensemble_kit.data.schema import Column, Schema
 from ensemble_kit.ensembles import BaggingClassifier, VotingClassifier
-from ensemble_kit.ensembles.bagging import Bagging
+from ensemble_kit.ensembles.bags.bagged import Bagged
 from ensemble_kit.ensembles.bags.draws import Bag, WeightedDraw
 from ensemble_kit.ensembles.forest import RandomForestClassifier, RandomForestRegressor
 from ensemble_kit.ensembles.gradient_boosting import GradientBoosting
@@ -168,7 +168,7 @@ def _check_ensemble(model: Ensemble) -> None:
         require(all(type(member) is Tree for member in members), "a forest's member is not a tree")
     if isinstance(model, BaggingClassifier | VotingClassifier):
         require(model.voting_ in ("soft", "hard"), "the voting is of an unknown kind")
-    if isinstance(model, Bagging):
+    if isinstance(model, Bagged):
         _check_bags(model)
     if isinstance(model, NamedEnsemble):
         names = model.names_
@@ -182,7 +182,7 @@ def _check_ensemble(model: Ensemble) -> None:
         require(width in (None, _check_inner(model.final_member_)), _INNER_FAULT)
 
 
-def _check_bags(model: Bagging) -> None:
+def _check_bags(model: Bagged) -> None:
     bags = model.bags_
     require(type(bags) is list and len(bags) == len(model.committee_.members), "members lack their draws")
     require(all(type(bag) is Bag and bag.n_features == len(model.schema_) for bag in bags), "a draw is wrong")

@@ -21,6 +21,7 @@ from ensemble_kit.data.schema import Column, Schema
 from ensemble_kit.ensembles.bags.draws import Bag, Balanced, WeightedDraw
 from ensemble_kit.ensembles.starting_point import StartingPoint
 from ensemble_kit.io.saving import checks, member_checks
+from ensemble_kit.learners.isolation import IsolationTree
 from ensemble_kit.learners.linear import LinearMember
 from ensemble_kit.learners.logistic import SteadyLogisticRegression
 from ensemble_kit.learners.stump_trainer import Stump
@@ -59,6 +60,7 @@ RECORDS = (
            member_checks.check_encoding, is_shared=True),
     Record("linear_leaves", LinearLeaves, "features coefficients centres lows highs",
            member_checks.check_linear_leaves),
+    Record("isolation_tree", IsolationTree, "max_depth"),
     Record("linear", LinearMember, "columns=encoding coefficients intercepts", member_checks.check_linear),
     Record("linear_columns", NumericEncoding, "features marks statistics is_sparse",
            member_checks.check_numeric_encoding, is_shared=True),
