@@ -33,9 +33,10 @@ def run(arguments: argparse.Namespace) -> None:
                     model.predict(table)
                     model.predict(table[:1])
     ensembles.GradientBoostingRegressor(n_estimators=3, subsample=0.5).fit(X, X[:, 0]).shap_values(X)
-    ensembles.GradientBoostingRegressor(n_estimators=3, loss="huber").fit(X, X[:, 0])
     ensembles.GradientBoostingRanker(n_estimators=3).fit(X, X[:, 0] > 0, groups=X[:, 1] > 0)
     lifetimes = pd.DataFrame({"event": X[:, 0] > 0, "time": np.exp(X[:, 1])})
     ensembles.GradientBoostingSurvival(n_estimators=3, loss="aft").fit(X, lifetimes).score(X, lifetimes)
     ensembles.IsolationForest(n_estimators=3).fit(X).predict(X)
+    for loss in ("huber", "negative_binomial"):
+        ensembles.GradientBoostingRegressor(n_estimators=3, loss=loss).fit(X, np.arange(len(X)))
     LinearRegressor().fit(X, X[:, 0]).predict(X)
