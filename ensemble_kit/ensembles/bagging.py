@@ -3,14 +3,18 @@
 from collections.abc import Callable
 from typing import Literal
 
+import attrs
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import Bunch, Tags
+from sklearn.utils.metaestimators import available_if
 
 from ensemble_kit.core import Aggregation, Classifier, Regressor, Run, Turn, estimator_class, vote
+from ensemble_kit.core.adapter import AdaptedMember
 from ensemble_kit.core.settings import (
     BOOLEAN,
     CLASS_WEIGHT,
+    NONE,
     SEED,
     ClassWeight,
     Seed,
@@ -18,35 +22,43 @@ from ensemble_kit.core.settings import (
     fitted,
     having,
     integer,
+    number,
     one_of,
     setting,
 )
 from ensemble_kit.data.containers import Table
+from ensemble_kit.data.validation import InputValidator
 from ensemble_kit.ensembles.bags.bagged import Bagged
 from ensemble_kit.ensembles.bags.draws import Bootstrap
 from ensemble_kit.ensembles.bags.out_of_bag import OutOfBagScores, rows_checksum
 from ensemble_kit.ensembles.bags.permutation import permutation_importances
+from ensemble_kit.ensembles.routing import RoutingEnsemble
 from ensemble_kit.jit.parallel import threads
 from ensemble_kit.learners import DecisionTreeClassifier, DecisionTreeRegressor
+from ensemble_kit.learners.class_weights import balanced
 from ensemble_kit.losses.adapter import flat
-from ensemble_kit.protocols import Data, Learner, Member
+from ensemble_kit.protocols import Data, Learner, Member, Task
 
 BOOTSTRAP = BOOLEAN | one_of("auto", "unique", "partition", "balanced") | having("a Sampler", "draw")
 
 
 @estimator_class
-class Bagging(Bagged):
+class Bagging(Bagged, RoutingEnsemble):
     """Bootstrap aggregating (Breiman, 1996). Besides `Ensemble`'s settings:
 
     bootstrap : True draws rows with replacement and False without. "unique" draws with replacement and drops
         the repeats, "partition" gives each member a part of its own, and "balanced" draws equally from each
         class. Or pass a `Sampler`. "auto" is True if the rows' weights differ, and False if not. Heavier
         rows are drawn more often, unless a member gets all rows, a partition's or a `Sampler`'s.
-    max_samples, max_features : how many rows and features each member draws: a count or a share.
+    max_samples, max_features : how many rows and features each member draws: a count or a share. With
+        replacement, the share of rows may be above 1.
+    bootstrap_features : draw the features with replacement. A member gets each one that was drawn once.
     oob_score : score each row by the members that did not draw it. True, or a metric(y, predicted).
     """
 
     bootstrap: Bootstrap = setting(default=True, allowed=BOOTSTRAP)
+    max_samples: float | None = setting(default=None, allowed=NONE | integer(1) | number("(0, 1e9]"))
+    bootstrap_features: bool = setting(default=False, allowed=BOOLEAN)
     oob_score: bool | Callable[..., float] = setting(
         default=False, allowed=BOOLEAN | having("a metric", "__call__")
     )
@@ -57,7 +69,10 @@ class Bagging(Bagged):
     oob_decision_function_: np.ndarray = fitted()
 
     def start(self, run: Run[OutOfBagScores | None]) -> None:
+        n_kept = len(self.committee_.members)
         super().start(run)
+        if getattr(self, "bootstrap_features", False):
+            self.bags_[n_kept:] = [attrs.evolve(bag, replaces_features=True) for bag in self.bags_[n_kept:]]
         run.state = self._start_out_of_bag(run)
 
     @property
@@ -135,13 +150,18 @@ class Bagging(Bagged):
 class BaggingClassifier(Classifier, Bagging):
     """See `Bagging`. `voting="soft"` averages the members' probabilities; "hard" counts their labels.
 
+    class_weight : "balanced", or a weight for each label. It multiplies the rows' weights. With
+        "balanced_subsample", the classes weigh the same within each member's own draw.
+
     >>> X, y = [[0], [1], [2], [7], [8], [9]], ["low"] * 3 + ["high"] * 3
     >>> BaggingClassifier(random_state=0).fit(X, y).predict([[1], [8]])
     array(['low', 'high'], dtype='<U4')
     """
 
     voting: Literal["soft", "hard"] = setting(default="soft", allowed=one_of("soft", "hard"))
-    class_weight: ClassWeight = setting(default=None, allowed=CLASS_WEIGHT)
+    class_weight: ClassWeight | Literal["balanced_subsample"] = setting(
+        default=None, allowed=CLASS_WEIGHT | one_of("balanced_subsample")
+    )
     voting_: str = fitted()
 
     is_distributable = True
@@ -152,6 +172,33 @@ class BaggingClassifier(Classifier, Bagging):
     def start(self, run: Run) -> None:
         self.voting_ = self.voting
         super().start(run)
+
+    def validator(self) -> InputValidator:
+        validator = super().validator()
+        return (
+            attrs.evolve(validator, class_weight=None)
+            if self.class_weight == "balanced_subsample"
+            else validator
+        )
+
+    def next_task(self, run: Run, turn: Turn) -> Task:
+        task = super().next_task(run, turn)
+        return balanced(task) if self.class_weight == "balanced_subsample" else task
+
+    def _has_scores(self) -> bool:
+        learner = getattr(self, "estimator_", getattr(self, "estimator", None))
+        return self.aggregation.rule == "sum" or hasattr(learner, "decision_function")
+
+    @available_if(_has_scores)
+    def decision_function(self, X: Table) -> np.ndarray:
+        """The mean of the members' own `decision_function`."""
+        if self.aggregation.rule == "sum":
+            return super().decision_function(X)
+        data, members = self.read(X), self.committee_.members
+        scorers = [attrs.evolve(m, gives_scores=True) if isinstance(m, AdaptedMember) else m for m in members]
+        with threads(self.n_jobs):
+            scores = sum((member.output(data) for member in scorers), np.zeros(1)) / len(members)
+        return (scores[:, 1] - scores[:, 0]) / 2 if scores.shape[1] == 2 else scores
 
 
 @estimator_class

@@ -22,6 +22,7 @@ from ensemble_kit.trees.tree import Tree
 @estimator_class
 class _Forest(TreeSettings):
     estimator: Learner | None = fitted()  # Not a setting: the learner is a tree.
+    bootstrap_features: bool = fitted()  # Nor is this: each tree gets all features.
     criterion: str = setting(default="squared_error", allowed=REGRESSION_CRITERION)
 
     splitter: ClassVar[str] = "best"

@@ -32,6 +32,8 @@ def reweighted(task: Task, factors: np.ndarray) -> Task:
 
 def balanced(task: Task) -> Task:
     """The task in which each class that was drawn has the same weight."""
+    if task.labels.ndim > 1:
+        raise ValueError('class_weight="balanced_subsample" needs one class for each row.')
     totals = np.bincount(task.labels, task.weights if task.counts is None else task.weights * task.counts)
     return reweighted(task, 1 / np.where(totals > 0, totals, 1)[task.labels])
 

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 import sklearn
 import sklearn.ensemble
+import sklearn.tree
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.exceptions import NotFittedError
@@ -13,6 +14,7 @@ from sklearn.model_selection import GridSearchCV, KFold, cross_validate
 from sklearn.naive_bayes import GaussianNB
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.utils.class_weight import compute_sample_weight
 
 import ensemble_kit as ek
 
@@ -89,6 +91,55 @@ def test_an_ensemble_is_a_collection_of_members_but_is_never_false_or_unpacked()
         assert repr(results)
 
 
+def test_features_drawn_with_replacement_are_as_many_as_scikit_learns_and_are_saved(tmp_path):
+    wide, settings = (
+        np.random.default_rng(0).normal(size=(120, 20)),
+        {"bootstrap_features": True, "random_state": 0},
+    )
+    ours, theirs = (
+        module.BaggingRegressor(Ridge(), n_estimators=100, max_features=15, **settings).fit(wide, AMOUNT)
+        for module in (ek, sklearn.ensemble)
+    )
+    mine, expected = (np.mean([len(set(f)) for f in m.estimators_features_]) for m in (ours, theirs))
+    assert mine == pytest.approx(expected, abs=0.6)
+    assert [len(member.coef_) for member in ours] == [len(features) for features in ours.estimators_features_]
+    trees = ek.BaggingRegressor(n_estimators=3, **settings).fit(wide, AMOUNT)
+    ek.save(trees, tmp_path / "model")
+    for tree, features in zip(trees, ek.load(tmp_path / "model").estimators_features_, strict=True):
+        assert set(np.flatnonzero(tree.feature_importances_)) <= set(features) < set(range(20))
+
+
+def test_a_draw_with_replacement_may_be_larger_than_the_table():
+    ours, theirs = (
+        module.RandomForestRegressor(n_estimators=2, max_samples=2.5).fit(X, AMOUNT)
+        for module in (ek, sklearn.ensemble)
+    )
+    assert len(ours.estimators_samples_[0]) == len(theirs.estimators_samples_[0]) == 300
+    with pytest.raises(ValueError, match="the draw has no replacement"):
+        ours.set_params(bootstrap=False).fit(X, AMOUNT)
+
+
+def test_balanced_subsample_weighs_each_draw_as_scikit_learn_does():
+    forest = ek.RandomForestClassifier(
+        n_estimators=3, class_weight="balanced_subsample", max_depth=2, max_features=None, random_state=0
+    ).fit(X, THREE)
+    for tree, rows in zip(forest, forest.estimators_samples_, strict=True):
+        drawn, labels = X.iloc[rows], THREE[rows]
+        expected = sklearn.tree.DecisionTreeClassifier(max_depth=2)
+        expected.fit(drawn, labels, compute_sample_weight("balanced", labels))
+        assert_allclose(tree.predict_proba(drawn), expected.predict_proba(drawn), atol=1e-9)
+
+
+@pytest.mark.parametrize("y", [TWO, THREE])
+def test_bagging_averages_its_members_scores(y):
+    ours, theirs = (
+        module.BaggingClassifier(RidgeClassifier(), n_estimators=2, bootstrap=False).fit(X, y)
+        for module in (ek, sklearn.ensemble)
+    )
+    assert_allclose(ours.decision_function(X), theirs.decision_function(X))
+    assert not hasattr(ek.BaggingClassifier(), "decision_function")
+
+
 class Witness(RegressorMixin, BaseEstimator):
     def fit(self, X, y, sample_weight=None, row=None, note=None):
         self.index_, self.row_, self.note_, self.weights_ = X.index.to_numpy(), row, note, sample_weight
@@ -100,6 +151,7 @@ class Witness(RegressorMixin, BaseEstimator):
 
 
 HOSTS = [
+    lambda learner: ek.BaggingRegressor(learner, n_estimators=2),
     lambda learner: ek.VotingRegressor([("it", learner), ("other", Witness())]),
     lambda learner: ek.StackingRegressor([("it", learner), ("other", ek.LinearRegressor())]),
 ]
