@@ -62,6 +62,8 @@ def test_an_example_shows_what_it_sets_out_to(script, monkeypatch, capsys):
         losers, winners = ([float(scores[name]) for name in names] for names in LESSONS[script.stem])
         assert max(losers) < min(winners)
     percentages = [float(number) for number in re.findall(r"([\d.]+)%", printed)]
+    if script.stem == "prediction_intervals":
+        assert percentages == pytest.approx([90] * 3, abs=3)
     if script.stem == "rusboost":
         assert percentages[2] > percentages[0] + 20
     if script.stem == "wrong_labels":

@@ -157,7 +157,7 @@ class _KernelCache(NullCache):
     def __init__(self, function: Function) -> None:
         self.function = function
 
-    def _name(self, signature: ArgumentTypes, context: BaseContext) -> str:
+    def _name(self, signature: ArgumentTypes, context: Any) -> str:
         """The function's name ends in a digest of its source: see `compiling.kernel`."""
         function, target = self.function, context.codegen().magic_tuple()
         versions = numba.__version__, sys.implementation.cache_tag
@@ -170,6 +170,6 @@ class _KernelCache(NullCache):
         compiled = stored and CompileResult._rebuild(context, *pickle.loads(stored))
         return compiled if compiled and compiled.signature.args == signature else None
 
-    def save_overload(self, signature: ArgumentTypes, compiled: CompileResult) -> None:
+    def save_overload(self, signature: ArgumentTypes, compiled: Any) -> None:
         if not compiled.library.has_dynamic_globals:  # Those are addresses in this process.
             cache.write(self._name(signature, compiled.target_context), dumps(compiled._reduce()))
