@@ -33,6 +33,7 @@ def run(arguments: argparse.Namespace) -> None:
                     model.predict(table)
                     model.predict(table[:1])
     ensembles.GradientBoostingRegressor(n_estimators=3, subsample=0.5).fit(X, X[:, 0]).shap_values(X)
+    ensembles.GradientBoostingRegressor(n_estimators=3, vector_leaves=True).fit(X, X[:, :2]).predict(X)
     ensembles.GradientBoostingRanker(n_estimators=3).fit(X, X[:, 0] > 0, groups=X[:, 1] > 0)
     lifetimes = pd.DataFrame({"event": X[:, 0] > 0, "time": np.exp(X[:, 1])})
     ensembles.GradientBoostingSurvival(n_estimators=3, loss="aft").fit(X, lifetimes).score(X, lifetimes)

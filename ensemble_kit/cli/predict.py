@@ -47,8 +47,11 @@ def run(arguments: argparse.Namespace) -> None:
         open_csv(output, [*kept, *header]) as write,
     ):
         for batch in batches:
+            predictions = model.predict(batch.X)
+            if predictions.ndim > 1:
+                raise ValueError("This model predicts several targets or labels. Use it from Python.")
             probabilities = model.predict_proba(batch.X).T if arguments.proba else []
-            write([*batch.kept, model.predict(batch.X), *probabilities])
+            write([*batch.kept, predictions, *probabilities])
             n_rows += len(batch.X)
     say(*note_lines(notes), to_stderr=True)
     if output is not None:

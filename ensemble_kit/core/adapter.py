@@ -31,6 +31,7 @@ from ensemble_kit.core.numbered_labels import NumberedLabels, may_number_labels
 from ensemble_kit.core.sampling import by_weight
 from ensemble_kit.data.containers import take_columns, take_rows
 from ensemble_kit.data.dataset import Data
+from ensemble_kit.data.labels import is_multilabel
 from ensemble_kit.data.schema import Schema
 from ensemble_kit.data.validation import label_positions
 from ensemble_kit.jit.library_threads import limit_libraries
@@ -75,7 +76,9 @@ class Adapter:
         is_whole = member.features is None and member.scale == 1 and member.constant is None
         needs_parsing = any(column.was_text for column in schema.columns)
         return (
-            member.learner if is_whole and not needs_parsing else MemberView(member, schema, member.classes)
+            member.learner
+            if is_whole and not needs_parsing
+            else MemberView(member, schema, classes if is_multilabel(classes) else member.classes)
         )
 
 
@@ -237,6 +240,8 @@ class AdaptedMember:
         if self.constant is not None:
             return np.tile(np.arange(self.n_outputs) == self.constant, (len(data), 1)).astype(float)
         X = data.parsed if self.features is None else take_columns(data.parsed, self.features)
+        if self.classes is None and self.n_outputs > 1 and hasattr(self.learner, "predict_proba"):
+            return self._label_probabilities(data, X)
         if self.classes is None:
             return self._numbers(data, "predict", X, self.n_outputs) * self.scale
         if self.gives_scores and (scores := self._scores(data, X)) is not None:
@@ -249,6 +254,14 @@ class AdaptedMember:
             seen = self._seen(data)
             output[:, seen] = self._numbers(data, "predict_proba", X, len(seen))
         return output
+
+    def _label_probabilities(self, data: Data, X: Any) -> np.ndarray:
+        """scikit-learn gives a column for each label, or a table for each with a column for each value."""
+        found = _explained(data, self.learner.predict_proba, X)
+        if isinstance(found, list):
+            pairs = zip(found, self.learner.classes_, strict=True)
+            found = np.column_stack([table @ (np.asarray(values) == 1) for table, values in pairs])
+        return self._shaped(found, "predict_proba", (len(data), self.n_outputs)).astype(float)
 
     def _seen(self, data: Data) -> np.ndarray:
         if hasattr(self.learner, "classes_"):

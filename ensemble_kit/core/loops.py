@@ -93,8 +93,8 @@ def _round(ensemble: "Ensemble", run: Run, row_weights: np.ndarray | None) -> Ro
         weight=run.weights[-1],
         metrics=dict(run.metrics),
         sample_weight=row_weights,
-        scores=None if run.scores is None else margins(run.scores),
-        validation_scores=None if held_out is None else margins(held_out),
+        scores=None if run.scores is None else margins(run.scores, run.data.classes),
+        validation_scores=None if held_out is None else margins(held_out, run.data.classes),
         estimator=lambda: ensemble.as_estimator(member),
         predictions=lambda: ensemble.as_estimator(member).predict(run.data.X),
     )

@@ -9,6 +9,7 @@ import numpy as np
 
 from ensemble_kit.core.exporting import OnnxTable, Tensor
 from ensemble_kit.core.rules import ReadableTree
+from ensemble_kit.core.votes import predicted_labels
 from ensemble_kit.data.containers import Table, as_table
 from ensemble_kit.data.dataset import Data
 from ensemble_kit.data.schema import Schema
@@ -66,7 +67,7 @@ class MemberView:
     def predict(self, X: Table) -> np.ndarray:
         output = self._output(X)
         if self.classes is not None:
-            return self.classes[output.argmax(axis=1)]
+            return predicted_labels(self.classes, output)
         return output[:, 0] if output.shape[1] == 1 else output
 
     def __getattr__(self, name: str) -> Any:

@@ -10,7 +10,7 @@ from sklearn.utils.metaestimators import available_if
 from ensemble_kit.core.ensemble import if_staged
 from ensemble_kit.core.run import Run, margins
 from ensemble_kit.core.scoring import Scorable
-from ensemble_kit.core.votes import top_class
+from ensemble_kit.core.votes import predicted_labels
 from ensemble_kit.data.containers import Table
 from ensemble_kit.data.dataset import Data
 
@@ -45,7 +45,7 @@ class Classifier(Scorable, ClassifierMixin, _WithEnsemble):
         return probabilities
 
     def predictions(self, scores: np.ndarray) -> np.ndarray:
-        return self.classes_.take(top_class(self.probabilities(scores)))
+        return predicted_labels(self.classes_, self.probabilities(scores))
 
     def validation_loss(self, run: Run, data: Data) -> Callable[[np.ndarray], float]:
         """The log loss."""
@@ -57,7 +57,7 @@ class Classifier(Scorable, ClassifierMixin, _WithEnsemble):
         return loss
 
     def predict_proba(self, X: Table) -> np.ndarray:
-        """The probability of each of `classes_`."""
+        """The probability of each of `classes_` or, with several labels, that each is 1."""
         return self.probabilities(self.raw_scores(X))
 
     def predict_log_proba(self, X: Table) -> np.ndarray:
@@ -67,7 +67,7 @@ class Classifier(Scorable, ClassifierMixin, _WithEnsemble):
     @_if_summed
     def decision_function(self, X: Table) -> np.ndarray:
         """The raw score of each class or, for two classes, the second's lead over the first."""
-        return margins(self.raw_scores(X))
+        return margins(self.raw_scores(X), self.classes_)
 
     @if_staged
     def staged_predict_proba(self, X: Table) -> Iterator[np.ndarray]:
@@ -77,4 +77,4 @@ class Classifier(Scorable, ClassifierMixin, _WithEnsemble):
     @_if_summed
     def staged_decision_function(self, X: Table) -> Iterator[np.ndarray]:
         """`decision_function` after each round."""
-        return map(margins, self.staged_raw_scores(X))
+        return (margins(scores, self.classes_) for scores in self.staged_raw_scores(X))

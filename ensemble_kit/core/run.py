@@ -11,6 +11,7 @@ import numpy as np
 from ensemble_kit.core.committee import Committee
 from ensemble_kit.core.validation import Validation
 from ensemble_kit.data.dataset import Data
+from ensemble_kit.data.labels import is_binary
 from ensemble_kit.protocols import FastLearner, Member, ObjectiveState, Trainer
 
 State = TypeVar("State")
@@ -124,8 +125,8 @@ class Round:
         return self._predictions()
 
 
-def margins(scores: np.ndarray) -> np.ndarray:
-    """Scores (n, k) as users see them: (n,) for one score, or for the second of two over the first."""
-    if scores.shape[1] == 2:
+def margins(scores: np.ndarray, classes: np.ndarray | None) -> np.ndarray:
+    """Scores (n, k) as users see them: (n,) for one score, or for the second of two classes' lead."""
+    if scores.shape[1] == 2 and is_binary(classes):
         return scores[:, 1] - scores[:, 0]
     return (scores[:, 0] if scores.shape[1] == 1 else scores).copy()

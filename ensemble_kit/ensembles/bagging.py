@@ -1,6 +1,6 @@
 """Bagging: each member learns from its own random draw of rows, and all have an equal say."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Literal
 
 import attrs
@@ -11,6 +11,7 @@ from sklearn.utils.metaestimators import available_if
 
 from ensemble_kit.core import Aggregation, Classifier, Regressor, Run, Turn, estimator_class, vote
 from ensemble_kit.core.adapter import AdaptedMember
+from ensemble_kit.core.estimator import takes_several_outputs, with_several_labels
 from ensemble_kit.core.settings import (
     BOOLEAN,
     CLASS_WEIGHT,
@@ -27,6 +28,7 @@ from ensemble_kit.core.settings import (
     setting,
 )
 from ensemble_kit.data.containers import Table
+from ensemble_kit.data.labels import above_half, as_tables, is_multilabel
 from ensemble_kit.data.validation import InputValidator
 from ensemble_kit.ensembles.bags.bagged import Bagged
 from ensemble_kit.ensembles.bags.draws import Bootstrap
@@ -77,7 +79,9 @@ class Bagging(Bagged, RoutingEnsemble):
 
     @property
     def aggregation(self) -> Aggregation:
-        return Aggregation("mean", transform=vote if getattr(self, "voting_", None) == "hard" else None)
+        if getattr(self, "voting_", None) != "hard":
+            return Aggregation("mean")
+        return Aggregation("mean", transform=above_half if is_multilabel(self.classes_) else vote)
 
     # Out of the bag.
 
@@ -113,7 +117,7 @@ class Bagging(Bagged, RoutingEnsemble):
         super().finish(run)
         if self.oob_score:
             self.oob_score_ = run.state.score(self.oob_score if callable(self.oob_score) else None)
-            if run.data.classes is None:
+            if run.data.fitted_classes is None:
                 self.oob_prediction_ = flat(run.state.means(run.present))
             else:
                 self.oob_decision_function_ = run.state.means(run.present)
@@ -170,8 +174,30 @@ class BaggingClassifier(Classifier, Bagging):
         return DecisionTreeClassifier()
 
     def start(self, run: Run) -> None:
+        learner = self.estimator_
+        if (
+            is_multilabel(self.classes_)
+            and hasattr(learner, "__sklearn_tags__")
+            and not takes_several_outputs(learner)
+        ):
+            raise ValueError(
+                f"y has several labels, and {type(learner).__name__} takes only one. Wrap it in "
+                "sklearn.multiclass.OneVsRestClassifier."
+            )
         self.voting_ = self.voting
         super().start(run)
+
+    def predict_proba(self, X: Table) -> np.ndarray | list[np.ndarray]:  # type: ignore[override]
+        """The probability of each of `classes_`. With several labels, a list of such a table for each."""
+        probabilities = super().predict_proba(X)
+        return as_tables(self.classes_, probabilities)
+
+    def staged_predict_proba(self, X: Table) -> Iterator[np.ndarray | list[np.ndarray]]:
+        """The probabilities after each round."""
+        return (as_tables(self.classes_, stage) for stage in super().staged_predict_proba(X))
+
+    def __sklearn_tags__(self) -> Tags:
+        return with_several_labels(super().__sklearn_tags__())
 
     def validator(self) -> InputValidator:
         validator = super().validator()

@@ -28,7 +28,7 @@ class _Forest(TreeSettings):
     splitter: ClassVar[str] = "best"
 
     def choose_learner(self, data: Data) -> Learner:
-        tree = DecisionTreeRegressor if data.classes is None else DecisionTreeClassifier
+        tree = DecisionTreeRegressor if data.fitted_classes is None else DecisionTreeClassifier
         return tree(criterion=self.criterion, splitter=self.splitter, **self.tree_settings())
 
     def n_member_features(self, n_features: int) -> int:

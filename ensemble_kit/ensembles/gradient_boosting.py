@@ -7,10 +7,12 @@ from typing import Any
 import attrs
 import numpy as np
 from numpy.typing import ArrayLike
+from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 
 from ensemble_kit import losses
 from ensemble_kit.core import Aggregation, Classifier, Regressor, Run, Turn, estimator_class
+from ensemble_kit.core.estimator import with_several_labels
 from ensemble_kit.core.sampling import without_replacement
 from ensemble_kit.core.settings import (
     CLASS_WEIGHT,
@@ -23,6 +25,7 @@ from ensemble_kit.core.settings import (
     share_of,
 )
 from ensemble_kit.data.containers import Table
+from ensemble_kit.data.labels import is_multilabel
 from ensemble_kit.ensembles.starting_point import StartingPoint
 from ensemble_kit.ensembles.tuning.settings import SelfTuning
 from ensemble_kit.losses.adapter import bind, flat
@@ -162,10 +165,15 @@ class GradientBoostingRegressor(Regressor, GradientBoosting):
         scores = self.raw_scores(X)
         return self.loss_.distribution(scores)  # type: ignore[union-attr]
 
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
 
 @estimator_class
 class GradientBoostingClassifier(Classifier, GradientBoosting):
-    """See `GradientBoosting`. For more than two classes, each round has a member for each class.
+    """See `GradientBoosting`. A 2-D `y` of 0 and 1 is several labels.
 
     loss : "log_loss" (softmax for more than two classes), "exponential", or an object.
 
@@ -186,7 +194,7 @@ class GradientBoostingClassifier(Classifier, GradientBoosting):
         loss = (
             named.get(self.loss, losses.LogLoss()) if isinstance(self.loss, str) else copy.deepcopy(self.loss)
         )
-        return loss.for_classes(len(self.classes_)) if hasattr(loss, "for_classes") else loss
+        return loss.for_classes(self.classes_.shape[-1]) if hasattr(loss, "for_classes") else loss
 
     def validation_loss(self, run: Run, data: Data) -> Callable[[np.ndarray], float]:
         """The loss that it lowers, where `Classifier` would take the log loss."""
@@ -194,4 +202,9 @@ class GradientBoostingClassifier(Classifier, GradientBoosting):
 
     @property
     def default_link(self) -> losses.Link:
-        return losses.Link("softmax" if len(self.classes_) > 2 else "expit")
+        return losses.Link(
+            "softmax" if len(self.classes_) > 2 and not is_multilabel(self.classes_) else "expit"
+        )
+
+    def __sklearn_tags__(self) -> Tags:
+        return with_several_labels(super().__sklearn_tags__())

@@ -13,6 +13,7 @@ except ImportError as error:
 
 from ensemble_kit.core.estimator import Estimator
 from ensemble_kit.core.exporting import NotExportable
+from ensemble_kit.data.labels import is_multilabel
 from ensemble_kit.io.exporting.graph import Graph
 from ensemble_kit.io.exporting.locations import add_location_outputs
 from ensemble_kit.io.exporting.models import ModelWriter
@@ -44,7 +45,16 @@ def _add_outputs(table: ModelWriter, model: Any) -> None:
     if isinstance(link, LocationLink):
         return add_location_outputs(graph, link, *table.scores(model))
     predictions, width = table.predictions(model)
-    if hasattr(model, "classes_"):
+    if is_multilabel(getattr(model, "classes_", None)):
+        is_on, dtype = graph.apply("Greater", predictions, 0.5), _labels(model.classes_[0]).dtype
+        graph.output(
+            "label",
+            graph.apply("Cast", is_on, to=onnx.helper.np_dtype_to_tensor_dtype(dtype)),
+            dtype,
+            [width],
+        )
+        graph.output("probabilities", predictions, float, [width])
+    elif hasattr(model, "classes_"):
         labels, top = _labels(model.classes_), graph.apply("ArgMax", predictions, axis=1, keepdims=0)
         graph.output("label", graph.apply("Gather", labels, top), labels.dtype)
         graph.output("probabilities", predictions, float, [width])

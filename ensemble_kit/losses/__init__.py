@@ -12,6 +12,7 @@ from ensemble_kit.losses.negative_binomial import NegativeBinomial
 from ensemble_kit.losses.normal import LogNormal, Normal
 from ensemble_kit.losses.quantiles import Quantiles
 from ensemble_kit.losses.robust import AbsoluteError, Huber, Quantile
+from ensemble_kit.losses.several import MultiLabel, MultiTarget
 from ensemble_kit.losses.softmax import Softmax
 from ensemble_kit.losses.squared import SquaredError
 from ensemble_kit.losses.state import NewtonState
@@ -19,6 +20,6 @@ from ensemble_kit.losses.tweedie import Gamma, Poisson, Tweedie
 
 __all__ = [
     "AbsoluteError", "AcceleratedFailureTime", "Cox", "Exponential", "Gamma", "Huber", "LambdaRank", "Link",
-    "LogLoss", "LogNormal", "NegativeBinomial", "NewtonState", "Normal", "Poisson", "Quantile", "Quantiles",
-    "Softmax", "SquaredError", "Tweedie",
+    "LogLoss", "LogNormal", "MultiLabel", "MultiTarget", "NegativeBinomial", "NewtonState", "Normal",
+    "Poisson", "Quantile", "Quantiles", "Softmax", "SquaredError", "Tweedie",
 ]  # fmt: skip

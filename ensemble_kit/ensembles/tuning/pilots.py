@@ -27,7 +27,7 @@ def choose_rounds(model: "SelfTuning", run: Run) -> None:
     if has_outliers and model.init is None and (start := ordinary_start(model, data, is_outlier)) is not None:
         settings["init"] = start
     if data.y.ndim == 2 and is_auto(model.vector_leaves) and settings.get("vector_leaves"):
-        apart = model.choose_settings(data, vector_leaves=False)
+        apart = copy.copy(model).set_params(vector_leaves=False).choose_settings(data)
         if Pilots(model, run, is_outlier, None if given is None else given.data).favour(apart):
             settings.update(apart)
     held_out = None

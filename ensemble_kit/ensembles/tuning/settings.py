@@ -100,14 +100,14 @@ class SelfTuning(TreeSettings, Boosting):
         else:
             choose_rounds(self, run)
 
-    def choose_settings(self, data: Data, vector_leaves: bool | None = None) -> dict[str, Any]:
-        """The value of each setting that may be "auto". `vector_leaves` is what pilots have found best."""
+    def choose_settings(self, data: Data) -> dict[str, Any]:
+        """The value of each setting that may be "auto"."""
         defaults = rules.for_chosen_rounds if is_auto(self.n_estimators) else rules.for_given_rounds
         chosen = defaults(data, self.loss_)
         if self.committee_.members:  # A warm start goes on with the same kind of round.
             chosen["vector_leaves"] = self.settings_.get("vector_leaves", False)
-        if not is_auto(self.vector_leaves) or vector_leaves is not None:
-            chosen["vector_leaves"] = self.vector_leaves if vector_leaves is None else vector_leaves
+        if not is_auto(self.vector_leaves):
+            chosen["vector_leaves"] = self.vector_leaves
         if chosen["vector_leaves"] and is_auto(self.n_estimators):
             chosen |= rules.for_shared_trees(data, chosen)
         if not is_auto(self.max_depth) and self.max_depth is not None:

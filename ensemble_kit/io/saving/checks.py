@@ -13,6 +13,7 @@ from ensemble_kit.core.estimator import Estimator
 from ensemble_kit.core.numbered_labels import NumberedLabels
 from ensemble_kit.core.run import Turn
 from ensemble_kit.core.settings import JOBS, LEARNER, is_integer
+from ensemble_kit.data.labels import is_multilabel
 from ensemble_kit.data.limits import MAX_CLASSES, MAX_ROWS
 from ensemble_kit.data.numeric import NumericEncoding
 from ensemble_kit.data.schema import Column, Schema
@@ -114,7 +115,10 @@ def check_estimator(model: Estimator) -> None:
         require(model.feature_names_in_.tolist() == schema.names, "feature_names_in_ is not the schema's")
     if not isinstance(model, Encoded):
         require(hasattr(model, "classes_") == is_classifier(model), "only and all classifiers have labels")
-    if hasattr(model, "classes_"):
+    if is_multilabel(getattr(model, "classes_", None)):
+        check_array(model.classes_, "biuf", (None, 2), "the labels")
+        require(len(model.classes_) > 1 and (model.classes_ == [0, 1]).all(), "the labels are not 0 and 1")
+    elif hasattr(model, "classes_"):
         check_array(model.classes_, "biufmMSUO", (None,), "the labels")
         require(0 < len(set(model.classes_)) == len(model.classes_) <= MAX_CLASSES, "labels repeat or lack")
     if isinstance(model, Ensemble):
@@ -135,7 +139,9 @@ def _check_width(model: Estimator, width: int | None, link: object = None) -> No
     """A classifier has a score for each class or, through a link, one for two. A subclass may have any."""
     if width is not None and hasattr(model, "classes_") and is_built_in(model):
         n_classes = len(model.classes_)
-        is_one_for_two = link is not None and width == 1 and n_classes <= 2
+        is_one_for_two = (
+            link is not None and width == 1 and n_classes <= 2 and not is_multilabel(model.classes_)
+        )
         require(width == n_classes or is_one_for_two, f"a member has {width} outputs, not {n_classes}")
     if isinstance(link, losses.Link) and link.function == "softmax":
         require(width != 1, "the loss is for other scores")
