@@ -29,6 +29,8 @@ from ensemble_kit.learners import (
     DecisionTreeRegressor,
     Encoded,
     LinearRegressor,
+    LinearTreeRegressor,
+    ObliviousTreeRegressor,
 )
 from ensemble_kit.protocols import WeakLearner
 
@@ -60,6 +62,8 @@ __all__ = [
     "GradientBoostingClassifier",
     "GradientBoostingRegressor",
     "LinearRegressor",
+    "LinearTreeRegressor",
+    "ObliviousTreeRegressor",
     "RandomForestClassifier",
     "RandomForestRegressor",
     "Round",

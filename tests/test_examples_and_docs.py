@@ -24,6 +24,7 @@ LESSONS = {
     "auto_ensemble": (["Default boosting"], ["The blend"]),
     "bagging": (["One tree"], ["50 trees"]),
     "custom_learner": (["Alone"], ["Bagged", "Boosted"]),
+    "fast_learner": (["Straight lines"], ["Boosted splines"]),
     "dart": (["Without dropout"], ["With dropout"]),
     "logitboost": (["One round"], ["Twenty rounds"]),
     "real_adaboost": (["Discrete"], ["Real"]),

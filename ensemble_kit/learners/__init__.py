@@ -2,7 +2,17 @@
 
 from ensemble_kit.learners.encoded import Encoded
 from ensemble_kit.learners.linear import LinearRegressor
+from ensemble_kit.learners.linear_tree import LinearTreeRegressor
+from ensemble_kit.learners.oblivious_tree import ObliviousTreeRegressor
 from ensemble_kit.learners.stump import DecisionStump
 from ensemble_kit.learners.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
-__all__ = ["DecisionStump", "DecisionTreeClassifier", "DecisionTreeRegressor", "Encoded", "LinearRegressor"]
+__all__ = [
+    "DecisionStump",
+    "DecisionTreeClassifier",
+    "DecisionTreeRegressor",
+    "Encoded",
+    "LinearRegressor",
+    "LinearTreeRegressor",
+    "ObliviousTreeRegressor",
+]

@@ -22,7 +22,7 @@ from ensemble_kit.learners.tree_constraints import (
     n_features_to_sample,
 )
 from ensemble_kit.protocols import Task
-from ensemble_kit.trees.grower import MAX_HISTOGRAM_LEAVES, Grower, max_open_nodes
+from ensemble_kit.trees.grower import MAX_HISTOGRAM_LEAVES, Grower, LeafRows, max_open_nodes
 from ensemble_kit.trees.histogram.grower import HistogramGrower
 from ensemble_kit.trees.histogram.layout import RowLayout, make_row_layout
 from ensemble_kit.trees.leaves import largest_count, share_pure_leaves, write_outputs
@@ -70,6 +70,22 @@ class TreeTrainer:
     def fit_member(self, task: Task, out: np.ndarray | None = None) -> Tree:
         if task.weights.ndim == 2:
             return self._fit_vector_leaves(task, out)
+        return self._fit(task, out)[0]
+
+    def fit_with_rows(self, task: Task) -> tuple[Tree, LeafRows]:
+        """A tree and the training rows in each of its leaves, for a learner that fits the leaves itself."""
+        tree, leaf_rows = self._fit(task, None, lists_rows=True)
+        if leaf_rows is None:
+            numbered = tree.with_leaf_numbers(np.arange(tree.n_leaves))
+            leaves = numbered.training_output(self.data, self.encoding, self.statistics)[:, 0].astype(np.intp)
+            keys = 2 * leaves + (task.counts is not None and task.counts == 0)
+            sizes = np.bincount(keys + 1, minlength=2 * tree.n_leaves + 1)
+            leaf_rows = LeafRows(keys.argsort(kind="stable"), sizes.cumsum())
+        return tree, leaf_rows
+
+    def _fit(
+        self, task: Task, out: np.ndarray | None, lists_rows: bool = False
+    ) -> tuple[Tree, LeafRows | None]:
         encoding, statistics = self.encoding, self.statistics
         # A row that is left out of the bag must not reach the tree through a category's mean either.
         has_own_statistics = bool(len(statistics)) and task.counts is not None and not task.is_gradient
@@ -117,10 +133,12 @@ class TreeTrainer:
                 write_outputs(state, 0, state.spans.shape[1], inputs.out)
         elif task.keeps_examples and not task.is_gradient and self.classes is None:
             tree = self._with_examples(tree, grower, leaves, inputs, task)
+        has_rows = lists_rows and grower.writes_outputs and not self.settings.ccp_alpha
+        leaf_rows = grower.all_leaf_rows(leaves) if has_rows else None
         idle.append(grower)
         if out is not None and not writes_out:
             self.replay(tree, out)
-        return tree
+        return tree, leaf_rows
 
     def _fit_vector_leaves(self, task: Task, out: np.ndarray | None) -> Tree:
         """One tree for all outputs, each of which has its own hessians: see `trees.vector_leaves`."""

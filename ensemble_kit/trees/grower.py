@@ -1,5 +1,7 @@
 """What both growers share: the buffers that a tree grows in, and reading the finished tree from them."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from ensemble_kit.data.binning import HIGH_CARDINALITY
@@ -16,6 +18,14 @@ from ensemble_kit.trees.records import (
 )
 
 MAX_HISTOGRAM_LEAVES = 1 << 14
+
+
+class LeafRows(NamedTuple):
+    """All training rows, grouped by leaf."""
+
+    rows: np.ndarray  #: (n,)
+    #: (2 * n_leaves + 1,) leaf i has its drawn rows from `edges[2i]` on, and the others from `edges[2i + 1]`
+    edges: np.ndarray
 
 
 def max_open_nodes(params: np.ndarray) -> int:
@@ -101,6 +111,14 @@ class Grower:
         )
         list_rows(self.state.indices, self.state.leaf_spans, leaves, rows, edges)
         return rows[: edges[-1]], edges
+
+    def all_leaf_rows(self, leaves: np.ndarray) -> LeafRows:
+        """For a grower that `writes_outputs`, whose odd spans hold the out-of-bag rows."""
+        spans = self.state.leaf_spans.take(leaves, axis=0)
+        both = np.concatenate([spans, spans[:, 1:], spans[:, :1]], axis=1).reshape(-1, *spans.shape[1:])
+        found = LeafRows(np.empty(len(self.state.indices), dtype=np.intp), np.zeros(len(both) + 1, np.intp))
+        list_rows(self.state.indices, both, np.arange(len(both)), *found)
+        return found
 
     def random_rows(self, inputs: TreeInputs, seed: int) -> np.ndarray:
         """One in-bag row of each leaf, sampled by weight."""

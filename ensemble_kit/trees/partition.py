@@ -13,7 +13,7 @@ _UNSET_FIRST = np.argsort(np.arange(256)[:, None] >> np.arange(8) & 1, kind="sta
 
 
 @inline
-def _goes_right(code: Vector | int, is_set: int, cut: int, missing_right: int) -> int:
+def goes_right(code: Vector | int, is_set: int, cut: int, missing_right: int) -> int:
     """A bit for each code."""
     if is_set:
         return bits_of((cut >> code) & 1 != 0)
@@ -35,7 +35,7 @@ def partition(
     for i in range(0, n_whole, 8):
         rows = load(indices, i, 8)
         some = pick(codes, i * step, steps) if step else pick(codes, 0, rows)
-        right = _goes_right(convert(some, np.int32), is_set, cut, missing_right)
+        right = goes_right(convert(some, np.int32), is_set, cut, missing_right)
         store(indices, i - n_right, rearrange(rows, load(_UNSET_FIRST, 8 * right, 8)))
         store(spare, n_right, rearrange(rows, load(_UNSET_FIRST, 8 * (255 - right), 8)))
         n_right += bit_count(right)
@@ -43,7 +43,7 @@ def partition(
         row = indices[unsigned(i)]
         code = np.int64(codes[unsigned(i * step if step else row)])
         indices[unsigned(i - n_right)] = spare[unsigned(n_right)] = row
-        n_right += opaque(_goes_right(code, is_set, cut, missing_right))
+        n_right += opaque(goes_right(code, is_set, cut, missing_right))
     n_left = len(indices) - n_right
     for i in range(0, n_right - 7, 8):
         store(indices, n_left + i, load(spare, i, 8))

@@ -109,7 +109,7 @@ def deinterleave(sums: Vector) -> tuple[Vector, Vector]:
 
 
 @inline
-def _running_sums(bins: np.ndarray, position: int, start: Vector) -> tuple[Vector, Vector, Vector]:
+def running_sums(bins: np.ndarray, position: int, start: Vector) -> tuple[Vector, Vector, Vector]:
     """The cumulative weights and targets of four bins of one output, from `start`; and the last sums."""
     first = start + load(bins, 2 * position, 2)
     second = first + load(bins, 2 * position + 2, 2)
@@ -168,7 +168,7 @@ def _next_promising(
     if len(total) == 2:
         sums, mean = join(weight, left[1]), total[1] / whole
         while position + 4 <= stop:
-            weights, targets, later_sums = _running_sums(bins, position, sums)
+            weights, targets, later_sums = running_sums(bins, position, sums)
             if bits_of(_could_gain(weights + l2, targets, mean, whole, min_gain)):
                 break
             sums, position = later_sums, position + 4

@@ -36,7 +36,9 @@ def allowed_failures(model):
     """Weights are relative, so they are not repeated rows where rows are drawn, counted or penalised."""
     cls = type(model)
     draws_rows = getattr(model, "bootstrap", False) or cls is ek.AdaBoostRegressor
-    counts_or_penalises_rows = takes(cls, "subsample") or takes(cls, "final_estimator")
+    counts_or_penalises_rows = any(
+        takes(cls, name) for name in ("subsample", "final_estimator", "linear_regularization")
+    )
     allowed = WEIGHTS_AS_ROWS if draws_rows or counts_or_penalises_rows else set()
     # The check expects a weight of 1000 to outvote a member that fits every row.
     is_too_flexible = cls is ek.AdaBoostClassifier

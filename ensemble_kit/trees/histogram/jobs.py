@@ -179,9 +179,8 @@ def _work_on_chunk(
 
 
 @inline
-def _list_rows(counts: np.ndarray, state: GrowerState, chunk: int, start: int, stop: int) -> None:
-    """Put a chunk's in-bag and out-of-bag rows in the root's two spans for it."""
-    indices, spare = state.indices, state.spare_indices
+def list_chunk_rows(counts: np.ndarray, indices: np.ndarray, spare: np.ndarray, start: int, stop: int) -> int:
+    """List a chunk's in-bag rows and then its out-of-bag rows, and return where those start."""
     middle = stop
     if len(counts):
         middle = start
@@ -193,6 +192,13 @@ def _list_rows(counts: np.ndarray, state: GrowerState, chunk: int, start: int, s
     else:
         for row in range(start, stop):
             indices[np.uint64(row)] = row
+    return middle
+
+
+@inline
+def _list_rows(counts: np.ndarray, state: GrowerState, chunk: int, start: int, stop: int) -> None:
+    """Put a chunk's in-bag and out-of-bag rows in the root's two spans for it."""
+    middle = list_chunk_rows(counts, state.indices, state.spare_indices, start, stop)
     state.spans[0, 2 * chunk, 0], state.spans[0, 2 * chunk, 1] = start, middle
     state.spans[0, 2 * chunk + 1, 0], state.spans[0, 2 * chunk + 1, 1] = middle, stop
 
@@ -259,6 +265,15 @@ def _build_group(
     unbundle(layout, columns.first_byte, columns.last_byte, histogram, buffers.channels)
 
 
+@inline
+def fill_default_bin(bins: np.ndarray, default_code: int, total: np.ndarray, channels: Channels) -> None:
+    """Give the bin that was not built what the others leave of the node's sums."""
+    remainder = load(total, 0, channels)
+    for code in range(len(bins)):
+        remainder -= load(bins, opaque(len(channels) * code), channels)
+    store(bins, len(channels) * default_code, remainder)
+
+
 @inner
 def _find_splits(
     dataset: BinnedDataset,
@@ -285,10 +300,7 @@ def _find_splits(
         start, stop = column_slice.first_bin, column_slice.first_bin + column.n_bins + 1
         bins = buffers.histograms[smaller, start:stop]
         if column_slice.skips_default:
-            remainder = load(state.totals, n_channels * smaller, buffers.channels)
-            for code in range(len(bins)):
-                remainder -= load(bins, opaque(n_channels * code), buffers.channels)
-            store(bins, n_channels * column.default_code, remainder)
+            fill_default_bin(bins, column.default_code, state.totals[smaller], buffers.channels)
         if slot >= 0:
             subtracted, larger = flatten(bins), _flat(buffers.histograms[slot], start, stop)
             for i in range(len(larger)):

@@ -8,7 +8,7 @@ from numpy import uint64 as unsigned
 from ensemble_kit.data.binning import count_below
 from ensemble_kit.jit.compiling import inline, kernel
 from ensemble_kit.jit.instructions import lowest_bit
-from ensemble_kit.jit.vectors import bits_of, convert, load, store, where
+from ensemble_kit.jit.vectors import Vector, bits_of, convert, load, store, where
 from ensemble_kit.trees.partition import is_in_set
 from ensemble_kit.trees.predict.layout import BlockLayout, Record, look_up
 
@@ -17,6 +17,7 @@ _MAX_SPLITS = 127  # A node's number must fit in a byte.
 _MAX_THRESHOLDS = 254
 
 #: `cut` is the highest code that goes left. A set has `n_words` words instead, from `first_word` on.
+#: One record stands for the same test in `n_nodes` consecutive nodes, as in a level of an oblivious tree.
 _SPLIT = np.dtype(
     [
         ("slot", "i4"),
@@ -25,6 +26,8 @@ _SPLIT = np.dtype(
         ("cut", "u1"),
         ("node", "u1"),
         ("missing_right", "u1"),
+        ("n_nodes", "u1"),
+        ("left", "u1"),
     ],
     align=True,
 )
@@ -59,17 +62,43 @@ def rank_splits(
         return None
     splits["cut"] = np.clip(found["threshold"] + 1, 0, 255)  # A statistic's code is its value plus 1.
     splits["cut"][is_numeric] = ranks - first_threshold[splits["slot"][is_numeric]] + 1
-    return RankedSplits(
-        splits, sets, np.cumsum([0, *sizes]), values[pairs % max(len(values), 1)], first_threshold
-    )
+    splits, first_split = _join_runs(splits, sets, np.cumsum([0, *sizes]))
+    return RankedSplits(splits, sets, first_split, values[pairs % max(len(values), 1)], first_threshold)
+
+
+def _join_runs(
+    splits: np.ndarray, sets: np.ndarray, first_split: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Keep one record for each run of splits that make the same test in consecutive nodes."""
+    splits["left"] = 2 * (np.arange(len(splits)) - np.repeat(first_split[:-1], np.diff(first_split))) + 1
+    words = np.append(sets, 0)[splits["first_word"]] * (splits["n_words"] > 0)
+    continues = (splits["node"][1:] == splits["node"][:-1] + 1) & (splits["n_words"][1:] <= 1)
+    # A run stays within one level, since a node must exist before the run that splits it.
+    depths = np.zeros(len(splits), dtype=np.int64)
+    parents = np.arange(len(splits)) - splits["left"] // 2 + (splits["node"].astype(int) - 1) // 2
+    while not np.array_equal(deeper := np.where(splits["node"] > 0, depths[parents] + 1, 0), depths):
+        depths = deeper
+    for test in (splits["slot"], splits["cut"], splits["missing_right"], words, depths):
+        continues &= test[1:] == test[:-1]
+    starts = np.flatnonzero(np.append(True, ~continues)[: len(splits)])
+    runs = splits[starts]
+    runs["n_nodes"] = np.diff(starts, append=len(splits))
+    return runs, np.searchsorted(starts, first_split)
+
+
+@inline
+def _move(at: np.ndarray, row: int, node: int, n_nodes: int, left: int, right: Vector) -> None:
+    place = load(at, row, 32) - node
+    store(at, row, where(place < n_nodes, place + place + left + right, load(at, row, 32)))
 
 
 @inline
 def _apply_split(
-    split: Record, left: int, sets: np.ndarray, codes: np.ndarray, long_codes: np.ndarray, at: np.ndarray
+    split: Record, sets: np.ndarray, codes: np.ndarray, long_codes: np.ndarray, at: np.ndarray
 ) -> None:
-    """Move the rows that are `at` the split's node to its children, `left` and `left + 1`."""
-    node, cut, shift = split.node, split.cut, split.missing_right
+    """Move the rows that are `at` the split's nodes to their children, which are numbered from `left` on."""
+    node, left, cut, shift = split.node, split.left, split.cut, split.missing_right
+    n_nodes = split.n_nodes
     if split.n_words > 1:  # Too long for a register, so only the node's own rows are looked up, one by one.
         for first in range(0, BY_SPLIT_ROWS, 32):
             waiting = bits_of(load(at, first, 32) == node)
@@ -80,7 +109,10 @@ def _apply_split(
         word = sets[split.first_word]
         for row in range(0, BY_SPLIT_ROWS, 32):
             right = convert(word >> convert(load(codes, row, 32), np.uint32) & 1, np.uint8)
-            store(at, row, where(load(at, row, 32) == node, left + right, load(at, row, 32)))
+            _move(at, row, node, n_nodes, left, right)
+    elif n_nodes > 1:
+        for row in range(0, BY_SPLIT_ROWS, 32):
+            _move(at, row, node, n_nodes, left, convert(load(codes, row, 32) - shift > cut - shift, np.uint8))
     else:
         for row in range(0, BY_SPLIT_ROWS, 32):  # Subtracting 1 wraps the missing code, 0, to 255.
             right = convert(load(codes, row, 32) - shift > cut - shift, np.uint8)
@@ -128,7 +160,7 @@ def predict_by_split(
             splits = ranked.splits[ranked.first_split[number] : ranked.first_split[number + 1]]
             for i in range(len(splits)):
                 slot = unsigned(splits[i].slot)
-                _apply_split(splits[i], 2 * i + 1, ranked.sets, codes[slot], long_codes[slot], at)
+                _apply_split(splits[i], ranked.sets, codes[slot], long_codes[slot], at)
             for output in range(len(node_values)):
                 values, total = node_values[output, trees[number].root :], sums[trees[number].output + output]
                 for row in range(n_rows):
