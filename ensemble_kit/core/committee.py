@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import itertools
+import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, TypeVar
 
@@ -15,13 +16,15 @@ from ensemble_kit.core.votes import vote
 from ensemble_kit.data.dataset import Data
 from ensemble_kit.data.schema import Schema
 from ensemble_kit.jit.library_threads import limit_libraries, openmp_threads
-from ensemble_kit.jit.parallel import each, n_threads
+from ensemble_kit.jit.parallel import SMALL_VALUES, each, n_threads
 from ensemble_kit.protocols import Member
 from ensemble_kit.trees.tree_sum import NotASumOfTrees, TreeSum
 
 #: Maps each row of a member's output (n, k) by itself, so it can also be applied to a tree's leaves.
 Transform = Callable[[np.ndarray], np.ndarray]
 Derived = TypeVar("Derived")
+
+_BRIEF_SECONDS = 0.001  # A plain learner spends about this long in Python to predict.
 
 _MAX_READ_AHEAD = 1 << 19  # How many output values staged prediction may compute early.
 
@@ -206,6 +209,11 @@ class Ballot:
         if is_heavy:
             # Copies of one learner can fill the cores. Of different ones, the slowest may need them all.
             output = Configured(output, 1 if self.committee.is_of_one_learner else openmp_threads())
+        if is_heavy and is_limited and len(self.data) * len(self.data.schema) < SMALL_VALUES:
+            began = time.perf_counter()  # The first member shows whether threads would pay.
+            first = output(positions[0])
+            positions, is_heavy = positions[1:], time.perf_counter() - began > _BRIEF_SECONDS
+            yield first
         for start in range(0, len(positions), step):
             with limit_libraries() if is_limited else contextlib.nullcontext():
                 outputs = each(output, positions[start : start + step], heavy=is_heavy)

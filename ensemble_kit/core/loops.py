@@ -15,14 +15,13 @@ from ensemble_kit.core.run import Round, Run, Turn, margins
 from ensemble_kit.core.tasks import replay
 from ensemble_kit.core.validation import Validation
 from ensemble_kit.jit.library_threads import limit_libraries, openmp_threads
-from ensemble_kit.jit.parallel import check_cancelled, spread, uses_processes
+from ensemble_kit.jit.parallel import SMALL_VALUES, check_cancelled, spread, uses_processes
 from ensemble_kit.protocols import Member
 
 if TYPE_CHECKING:
     from ensemble_kit.core.ensemble import Ensemble
 
 _MAX_ATTEMPTS = 10
-_SMALL_VALUES = 50_000  # On fewer values, a cheap learner has finished before a thread would pay.
 
 #: A member, its weight, and its output: on the training rows if sequential, else whatever `hold_out` gave.
 Step = tuple[Member, float, Any]
@@ -148,7 +147,7 @@ def spread_turns(
     # Copies of one learner can fill the cores. A few different ones each get a share, to use with OpenMP.
     share = 1 if run.learner is not None else math.ceil((openmp_threads() or 1) / run.n_rounds)
     job = Configured(_do_job, share if is_plain else None)
-    is_small = is_plain and len(run.data) * len(run.data.schema) < _SMALL_VALUES
+    is_small = is_plain and len(run.data) * len(run.data.schema) < SMALL_VALUES
     with limit_libraries():
         yield from spread(job, shared, jobs, ensemble.n_jobs, may_hold_gil=is_plain, is_small=is_small)
 

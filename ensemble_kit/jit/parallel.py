@@ -22,6 +22,8 @@ Shared = TypeVar("Shared")
 
 #: One pass over no more rows than this is not worth waking a thread for.
 SERIAL_ROWS = 50_000
+#: On a table with fewer values, a cheap learner has finished before a thread would pay.
+SMALL_VALUES = 50_000
 _BRIEF_SECONDS = 0.0004  # Threads would spend longer passing the GIL than they save on so brief a job.
 _BRIEF_PLAIN_SECONDS = 0.003  # A plain learner spends about this long in Python, however few the rows.
 
