@@ -200,12 +200,9 @@ class BaggingClassifier(Classifier, Bagging):
         return with_several_labels(super().__sklearn_tags__())
 
     def validator(self) -> InputValidator:
-        validator = super().validator()
-        return (
-            attrs.evolve(validator, class_weight=None)
-            if self.class_weight == "balanced_subsample"
-            else validator
-        )
+        if self.class_weight == "balanced_subsample":  # `next_task` applies it.
+            return attrs.evolve(super().validator(), class_weight=None)
+        return super().validator()
 
     def next_task(self, run: Run, turn: Turn) -> Task:
         task = super().next_task(run, turn)
@@ -213,7 +210,8 @@ class BaggingClassifier(Classifier, Bagging):
 
     def _has_scores(self) -> bool:
         learner = getattr(self, "estimator_", getattr(self, "estimator", None))
-        return self.aggregation.rule == "sum" or hasattr(learner, "decision_function")
+        has_labels = hasattr(self, "classes_") and is_multilabel(self.classes_)
+        return self.aggregation.rule == "sum" or (hasattr(learner, "decision_function") and not has_labels)
 
     @available_if(_has_scores)
     def decision_function(self, X: Table) -> np.ndarray:

@@ -102,15 +102,16 @@ class _DecisionTree(TreeSettings, Readable, Explainable):
         """Grow the unpruned tree, and list the `ccp_alphas` at which it loses a branch, from 0 up, with the
         `impurities` of the trees that are left."""
         grown = clone(self).set_params(ccp_alpha=0.0).fit(X, y, sample_weight)
-        tree, has_classes = grown.member_, hasattr(grown, "classes_")
+        data, _ = grown.validator().read(X, y, sample_weight)
+        tree, has_classes = grown.member_, data.classes is not None
         weight = tree.leaf_weights.sum(dtype=float)
         if has_classes:
             shares = tree.leaf_weights @ tree.leaf_values / weight
             root = entr(shares).sum() / np.log(2) if self.uses_entropy else 1 - shares @ shares
         else:
-            data, _ = grown.validator().read(X, y, sample_weight)
             deviations = data.targets - np.average(data.targets, axis=0, weights=data.weights)
             root = np.average(np.square(deviations).mean(axis=1), weights=data.weights)
+            root *= 1 if data.label_classes is None else 2  # A label's Gini impurity is twice its variance.
         n_outputs = 1 if has_classes and tree.n_outputs == 2 else tree.n_outputs
         unit = tree.gain_unit / weight / gain_per_impurity(self, n_outputs, has_classes)
         costs, gains = (np.append(0, values * unit) for values in weakest_links(tree.splits))

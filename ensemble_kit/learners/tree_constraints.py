@@ -69,10 +69,11 @@ def make_params(
 def gain_per_impurity(tree: "_DecisionTree", n_outputs: int, has_classes: bool) -> float:
     """A gain is the weight times the fall in impurity times this.
 
-    Gains add up over several targets, where impurity is their mean. Of two classes, they count only one.
+    Gains add up over several targets or labels, where impurity is their mean. Of two classes, as of a
+    label's two values, they count only one.
     """
     if not has_classes:
-        return n_outputs
+        return n_outputs / 2 if tree.criterion == "gini" else n_outputs
     return 0.5 if n_outputs == 1 and not tree.uses_entropy else 1.0
 
 

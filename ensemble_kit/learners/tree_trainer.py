@@ -61,8 +61,10 @@ class TreeTrainer:
         if binned.codes.dtype != np.uint8:  # Only `NodeGrower` can use such codes, and only packed.
             self._packed  # noqa: B018
             self.dataset = self.dataset._replace(codes=binned.codes[:0].copy())
-        #: A monotone constraint needs a tree for each output.
-        self.has_vector_leaves = bool(getattr(settings, "vector_leaves", False)) and not monotone.any()
+        #: A monotone constraint or a limit on impurity needs a tree for each output.
+        self.has_vector_leaves = bool(getattr(settings, "vector_leaves", False)) and not (
+            monotone.any() or settings.ccp_alpha or settings.min_impurity_decrease
+        )
         self._idle_vector_leaves: dict[int, list[VectorLeaves]] = {}
         self._idle: dict[tuple[bool, bool, int], list[Grower]] = {}
         self._lock = threading.Lock()

@@ -16,7 +16,7 @@ import pytest
 import sklearn.ensemble
 import sklearn.tree
 
-import ensemble_kit
+from ensemble_kit import ensembles, learners
 from ensemble_kit.core.estimator import Estimator
 
 SUITE = Path(sklearn.ensemble.__file__).parent / "tests"
@@ -61,9 +61,9 @@ class Tally:
 
 
 def main(arguments):
-    for module in (sklearn.ensemble, sklearn.tree):
-        for name in set(module.__all__) & set(ensemble_kit.__all__):
-            setattr(module, name, getattr(ensemble_kit, name))
+    for theirs, ours in ((sklearn.ensemble, ensembles), (sklearn.tree, learners)):
+        for name in set(theirs.__all__) & set(ours.__all__):
+            setattr(theirs, name, getattr(ours, name))
     files = [argument for argument in arguments if argument.startswith("test_") and ".py" in argument]
     options = [argument for argument in arguments if argument not in files]
     cache, tally = Path(tempfile.gettempdir()) / "ensemble_kit_scikit_learn_suite", Tally()

@@ -86,6 +86,25 @@ def test_boosting_limits_its_trees_as_scikit_learn_does(setting):
     assert_allclose(ours.predict(X), theirs.predict(X), atol=1e-6)
 
 
+@pytest.mark.parametrize("setting", ["ccp_alpha", "min_impurity_decrease"])
+def test_several_labels_have_scikit_learns_impurity(setting):
+    y, (ours, theirs) = (
+        np.column_stack([SIGNAL > 60, X[:, 3] + 20 * WEIGHTS > 50]),
+        pair("classes", **{setting: 0.005}),
+    )
+    assert_allclose(outputs(ours.fit(X, y, WEIGHTS)), outputs(theirs.fit(X, y, WEIGHTS)), atol=1e-6)
+    path, expected = (model.cost_complexity_pruning_path(X, y, WEIGHTS) for model in (ours, theirs))
+    assert_allclose(path.impurities[-4:], expected.impurities[-4:], rtol=1e-4)
+
+
+@pytest.mark.parametrize("setting", ["ccp_alpha", "min_impurity_decrease"])
+def test_a_limit_on_impurity_holds_where_vector_leaves_were_asked_for(setting):
+    tree = ek.DecisionTreeRegressor(max_depth=3, vector_leaves=True, **{setting: 1e3})
+    for settings in ({"estimator": tree}, {"vector_leaves": True, setting: 1e3}):
+        model = ek.GradientBoostingClassifier(n_estimators=2, **settings).fit(X, TARGETS["four classes"])
+        assert not np.ptp(model.predict_proba(X), axis=0).any()
+
+
 def test_a_pruned_leaf_is_refitted_on_all_of_its_rows():
     y = TARGETS["one target"]
     model = ek.GradientBoostingRegressor(

@@ -108,6 +108,8 @@ class SelfTuning(TreeSettings, Boosting):
             chosen["vector_leaves"] = self.settings_.get("vector_leaves", False)
         if not is_auto(self.vector_leaves):
             chosen["vector_leaves"] = self.vector_leaves
+        if self.ccp_alpha or self.min_impurity_decrease:  # They measure the impurity of one output.
+            chosen["vector_leaves"] = False
         if chosen["vector_leaves"] and is_auto(self.n_estimators):
             chosen |= rules.for_shared_trees(data, chosen)
         if not is_auto(self.max_depth) and self.max_depth is not None:
