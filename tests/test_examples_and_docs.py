@@ -31,11 +31,13 @@ LESSONS = {
     "rotation_forest": (["Bagging"], ["Rotation forest"]),
     "different_algorithms": (["logistic", "neighbours", "tree"], ["majority vote", "stacking"]),
     "different_rows": (["One tree on all rows", "One tree on one part"], ["The mean of all ten"]),
+    "ranking": (["NDCG at 5 after one round"], ["NDCG at 5 in the end"]),
     "different_settings": (["leaves of 1", "leaves of 5", "leaves of 20"], ["their mean", "stacking"]),
 }
 QUOTES = {
     "worked_five_points": "[ 2.56198199 -2.56198199]",
     "worked_eleven_points": "0.4904 after one round and 0.1055 after four",
+    "outliers": "cheque",
     "worked_horse_colic": "Training AUC 0.8587",
 }
 
@@ -97,7 +99,9 @@ def test_the_links_on_a_page_lead_somewhere(page):
 
 
 def test_the_guide_names_every_setting():
-    guide = (ROOT / "docs/algorithms.md").read_text(encoding="utf-8")
+    guide = "".join(
+        (ROOT / f"docs/{page}.md").read_text(encoding="utf-8") for page in ("algorithms", "tasks")
+    )
     kinds = [kind for kind in vars(ensemble_kit).values() if isinstance(kind, type)]
     settings = {name for kind in kinds if issubclass(kind, BaseEstimator) for name in kind().get_params()}
     assert len(settings) > 40

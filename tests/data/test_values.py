@@ -16,7 +16,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 
 import ensemble_kit as ek
 from tests.estimators import answers, make
-from tests.promises.problems import every_estimator, numbers
+from tests.promises.problems import every_estimator, every_supervised, numbers
 
 
 def objects(values):
@@ -155,7 +155,7 @@ def test_a_stray_word_among_many_amounts_is_named():
         memorise(objects([*map(str, np.arange(199) / 4), "ask"]), 10)
 
 
-@every_estimator
+@every_supervised
 def test_the_same_index_labels_in_another_order_are_reported(cls):
     X, y = numbers(cls)
     X, y, weights = pd.DataFrame(X), pd.Series(y), pd.Series(np.ones(len(y)))
@@ -171,7 +171,7 @@ def test_the_same_index_labels_in_another_order_are_reported(cls):
         make(cls).fit(X.set_axis(X.index + 5), y)
 
 
-@every_estimator
+@every_supervised
 def test_masked_targets_and_weights_are_missing(cls):
     X, y = numbers(cls)
     mask = np.arange(len(y)) == 3
@@ -180,7 +180,7 @@ def test_masked_targets_and_weights_are_missing(cls):
     with pytest.raises(ValueError, match=r"sample_weight.*entry 3"):
         make(cls).fit(X, y, sample_weight=np.ma.array(np.ones(len(y)), mask=mask))
     model = make(cls).fit(X, np.ma.array(y, mask=mask), sample_weight=~mask)
-    with pytest.raises(ValueError, match="masked"):
+    with pytest.raises(ValueError, match=r"masked|missing value in 1 place"):
         model.score(X, np.ma.array(y, mask=mask))
     assert_array_equal(answers(model, X), answers(make(cls).fit(X[~mask], y[~mask]), X))
 

@@ -40,6 +40,9 @@ class MedianLeaves(ek.losses.SquaredError):
             for name in ("absolute_error", "huber", "quantile", "normal", "lognormal", "negative_binomial")
         ),
         (Booster(loss="quantile", quantile=[0.1, 0.9]), "loss=.quantile."),
+        (ek.GradientBoostingRanker(), "GradientBoostingRanker"),
+        (ek.GradientBoostingSurvival(), "GradientBoostingSurvival"),
+        (ek.IsolationForest(), "IsolationForest"),
         (Booster(loss=ek.losses.Quantile(0.9)), r"loss=Quantile\(.*\)"),
         (Booster(loss=Undeclared()), "loss=<.*Undeclared.*>"),
         (Booster(loss=MedianLeaves()), r"loss=MedianLeaves\(\)"),

@@ -15,6 +15,7 @@ import ensemble_kit as ek
 from ensemble_kit.core import scikit_learn
 from ensemble_kit.ensembles.blending.candidates import DEFAULT_NAMES
 from tests.core.test_explaining import FEW, NEW, TARGETS, Doubled, X, Y, nested_models
+from tests.estimators import ON_NUMBERS, fit
 from tests.real_data import load_table
 from tests.samples import regression
 
@@ -44,6 +45,21 @@ def assert_agrees(model, X):
         np.testing.assert_array_equal(found[0], model.predict(X))
     expected = model.predict_proba(X) if hasattr(model, "classes_") else model.predict(X)
     np.testing.assert_allclose(found[-1], expected, rtol=1e-7, atol=1e-15, strict=True)
+
+
+@pytest.mark.parametrize("cls", ON_NUMBERS)
+def test_the_graph_and_shap_values_give_a_rankers_scores_and_a_survival_models_risks(cls):
+    model = fit(cls, X, Y)
+    assert_agrees(model, NEW)
+    np.testing.assert_allclose(model.expected_value_ + model.shap_values(NEW).sum(axis=1), model.predict(NEW))
+
+
+def test_the_graph_finds_an_isolation_forests_outliers():
+    model = fit(ek.IsolationForest, X, None, contamination=0.3)
+    labels, scores = run(model, NEW)
+    np.testing.assert_array_equal(labels, model.predict(NEW))
+    np.testing.assert_allclose(scores, model.score_samples(NEW), rtol=1e-7)
+    assert set(labels) == {-1, 1}
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,17 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import ensemble_kit as ek
-from tests.estimators import CLASSIFIERS, ENSEMBLES, ESTIMATORS, REGRESSORS, answers, make, takes
+from tests.estimators import (
+    CLASSIFIERS,
+    ENSEMBLES,
+    ESTIMATORS,
+    ON_NUMBERS,
+    REGRESSORS,
+    SUPERVISED,
+    answers,
+    make,
+    takes,
+)
 
 
 def across(classes):
@@ -20,10 +30,12 @@ def having(*names):
 
 
 every_estimator, every_ensemble = across(ESTIMATORS), across(ENSEMBLES)
+every_supervised = across(SUPERVISED)
 every_classifier, every_regressor = across(CLASSIFIERS), across(REGRESSORS)
 # What holds "for trees" holds for all estimators but those that work on imputed, standardised numbers.
 TREE_MODELS = [cls for cls in ESTIMATORS if cls not in (ek.LinearRegressor, ek.Encoded)]
 every_tree_model = across(TREE_MODELS)
+every_supervised_tree_model = across(cls for cls in TREE_MODELS if cls in SUPERVISED)
 every_tree_regressor = across(cls for cls in TREE_MODELS if cls in REGRESSORS)
 HOSTS = [cls for cls in ENSEMBLES if takes(cls, "estimator") or takes(cls, "estimators")]
 every_host = across(HOSTS)
@@ -49,8 +61,8 @@ def wants_classifier(cls):
 
 
 def target(cls, signal, n_classes=3):
-    """The signal itself for a regressor, and its bands for a classifier."""
-    if cls in REGRESSORS:
+    """Bands of the signal for a classifier, and otherwise the signal itself."""
+    if cls not in CLASSIFIERS:
         return np.asarray(signal, dtype=float)
     return np.searchsorted(np.quantile(signal, np.arange(1, n_classes) / n_classes), signal)
 
@@ -84,6 +96,14 @@ def table(cls, n_rows=200, seed=0, n_classes=3):
 
 def fit_and_answer(cls, X, y, new=None, sample_weight=None, **settings):
     return answers(make(cls, **settings).fit(X, y, sample_weight=sample_weight), X if new is None else new)
+
+
+def zeros_and_ones(model, X):
+    """The predictions of a model whose target was 0 or 1. If it only orders rows, `X` must have both."""
+    predicted = model.predict(X)
+    if isinstance(model, tuple(ON_NUMBERS)):
+        return (predicted > (predicted.min() + predicted.max()) / 2).astype(int)
+    return predicted.round()
 
 
 def assert_same(first, second):

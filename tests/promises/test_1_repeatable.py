@@ -14,7 +14,7 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 import ensemble_kit as ek
-from tests.estimators import answers, make
+from tests.estimators import SUPERVISED, answers, make
 from tests.promises.problems import (
     assert_same,
     every_ensemble,
@@ -167,4 +167,5 @@ def test_each_stage_is_the_model_of_that_many_rounds(cls):
             assert len(stages) == len(model.estimators_)
             assert_same(stages[0], getattr(shorter, method)(X))
             assert_same(stages[-1], getattr(model, method)(X))
-    assert list(model.staged_score(X, y))[-1] == model.score(X, y)
+    if cls in SUPERVISED:
+        assert list(model.staged_score(X, y))[-1] == model.score(X, y)

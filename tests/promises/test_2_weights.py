@@ -17,12 +17,14 @@ from tests.promises.problems import (
     assert_same,
     every_estimator,
     every_host,
+    every_supervised,
     fit_and_answer,
     having,
     hosting,
     numbers,
     table,
     wants_classifier,
+    zeros_and_ones,
 )
 
 
@@ -83,10 +85,10 @@ def contradiction():
     return X, y, np.where(y == (X[:, 0] > 0), 50.0, 1.0)
 
 
-@every_estimator
+@every_supervised
 def test_weights_decide_between_rows_that_disagree(cls):
     X, y, weights = contradiction()
-    assert_same(make(cls).fit(X, y, sample_weight=weights).predict([[0], [2]]).round(), [0, 1])
+    assert_same(zeros_and_ones(make(cls).fit(X, y, sample_weight=weights), [[0], [2]]), [0, 1])
 
 
 @every_host
@@ -100,7 +102,7 @@ def test_weights_reach_a_plugged_in_learner_or_become_a_resample(cls, kind):
     learner = learner if kind == "neighbours" else make_pipeline(StandardScaler(), learner)
     for given, expected in ((weights, [0, 1]), (1 / weights, [1, 0])):
         model = hosting(cls, learner, n_estimators=3, learning_rate=0.5).fit(X, y, sample_weight=given)
-        assert_same(model.predict([[0], [2]]).round(), expected)
+        assert_same(zeros_and_ones(model, [[0], [2]]), expected)
 
 
 def test_adaboost_hands_its_learner_weights_of_mean_1():

@@ -13,12 +13,14 @@ from tests.promises.problems import (
     assert_same,
     every_estimator,
     every_regressor,
-    every_tree_model,
+    every_supervised,
+    every_supervised_tree_model,
     every_tree_regressor,
     fit_and_answer,
     numbers,
     quick,
     table,
+    zeros_and_ones,
 )
 
 
@@ -51,22 +53,22 @@ def test_a_target_far_from_0_is_learned_as_well(cls):
     assert far == pytest.approx(make(cls).fit(X, y).score(new, truth), abs=1e-3)
 
 
-@every_estimator
+@every_supervised
 @pytest.mark.parametrize("dtype", [float, np.int64, "datetime64[s]"])
 def test_a_step_among_sixty_unix_seconds_is_found(cls, dtype):
     order = np.random.default_rng(0).permutation(60)
     X, y = (1_700_000_000 + order)[:, None].astype(dtype), (order >= 30).astype(int)
-    is_right = make(cls).fit(X, y).predict(X).round() == y
+    is_right = zeros_and_ones(make(cls).fit(X, y), X) == y
     assert is_right[np.abs(order - 29.5) > 2].all()
 
 
-@every_estimator
+@every_supervised
 def test_thresholds_are_float64(cls):
     X, y = 1 + 1e-13 * (np.arange(100) % 2)[:, None], np.arange(100) % 2
-    assert_same(make(cls).fit(X, y).predict(X).round(), y)
+    assert_same(zeros_and_ones(make(cls).fit(X, y), X), y)
 
 
-@every_tree_model
+@every_supervised_tree_model
 def test_an_outlier_in_a_feature_is_only_its_largest_value(cls):
     X, y = numbers(cls, 300)
     plain = make(cls).fit(X, y).score(X, y)

@@ -11,12 +11,14 @@ from sklearn.pipeline import make_pipeline
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 import ensemble_kit as ek
-from tests.estimators import CLASSIFIERS, answers, make
+from tests.estimators import CLASSIFIERS, ON_NUMBERS, answers, make
 from tests.promises.problems import (
     assert_close,
     assert_same,
     every_estimator,
     every_host,
+    every_supervised,
+    every_supervised_tree_model,
     every_tree_model,
     fit_and_answer,
     having,
@@ -25,6 +27,7 @@ from tests.promises.problems import (
     table,
     target,
     wants_classifier,
+    zeros_and_ones,
 )
 
 LIBRARIES = {"pandas": pd.DataFrame, "polars": pl.from_pandas, "arrow": pa.Table.from_pandas}
@@ -125,24 +128,27 @@ def test_categorical_features_reaches_a_nested_estimator_that_sees_some_columns(
 @pytest.mark.parametrize("heavier", [0.0, 5.0])
 def test_a_missing_value_that_training_lacked_follows_the_heavier_child(cls, heavier):
     X = np.where(np.arange(200) % 5 > 0, heavier, 5 - heavier)[:, None]
-    model = make(cls).fit(X, (X[:, 0] > 0).astype(int))
+    y = (X[:, 0] > 0).astype(int)
+    if cls in ON_NUMBERS:  # A row weighs by its hessian, and rows that all tie with each other have little.
+        y = y + np.random.default_rng(0).normal(0, 2, 200)
+    model = make(cls, ndcg_at=None).fit(X, y)
     assert_same(answers(model, [[np.nan]]), answers(model, [[heavier]]))
 
 
-@every_tree_model
+@every_supervised_tree_model
 @pytest.mark.parametrize("side", [0, 1])
 def test_a_missing_value_follows_the_side_learned_for_it(cls, side):
     x = np.tile([1 - side] * 3 + [side, np.nan], 40)
     model = make(cls).fit(x[:, None], np.nan_to_num(x, nan=side).astype(int))
-    assert model.predict([[np.nan], [1 - side]]).round().tolist() == [side, 1 - side]
+    assert zeros_and_ones(model, [[np.nan], [1 - side]]).tolist() == [side, 1 - side]
 
 
-@every_tree_model
+@every_supervised_tree_model
 @pytest.mark.parametrize("infinity", [np.inf, -np.inf])
 def test_infinity_is_kept_apart_from_missing(cls, infinity):
     X, y = np.array([[0], [1], [infinity], [np.nan], [np.nan]]), np.array([0, 0, 0, 1, 1])
     many = make(cls).fit(np.tile(X, (20, 1)), np.tile(y, 20))
-    assert_same(many.predict(X).round(), y)
+    assert_same(zeros_and_ones(many, X), y)
 
 
 @pytest.mark.parametrize("cls", [ek.DecisionStump, ek.DecisionTreeClassifier, ek.GradientBoostingClassifier])
@@ -151,10 +157,10 @@ def test_five_rows_are_enough_to_keep_infinity_apart_from_missing(cls):
     assert cls().fit(X, y).predict(X).tolist() == y
 
 
-@every_tree_model
+@every_supervised_tree_model
 def test_infinities_are_ordinary_extreme_values(cls):
     X, y = np.tile([-np.inf, 0, 1, np.inf], 50)[:, None], np.tile([0, 0, 0, 1], 50)
-    assert make(cls).fit(X, y).predict([[-np.inf], [0.5], [np.inf]]).round().tolist() == [0, 0, 1]
+    assert zeros_and_ones(make(cls).fit(X, y), [[-np.inf], [0.5], [np.inf]]).tolist() == [0, 0, 1]
     X, y = numbers(cls)
     model = make(cls).fit(X, y)
     assert_same(answers(model, np.sign(X) * np.inf), answers(model, np.sign(X) * 1e6))
@@ -175,7 +181,7 @@ def test_sparse_and_dense_copies_agree(cls, marks):
         assert_close(fit_and_answer(cls, kind(X), y, X, categorical_features=marks), expected)
 
 
-@every_estimator
+@every_supervised
 def test_an_id_column_does_no_harm(cls):
     (X, y), (new, truth) = numbers(cls, 1000), numbers(cls, 2000, seed=1)
     X, new = pd.DataFrame(X, columns=list("abcd")), pd.DataFrame(new, columns=list("abcd"))

@@ -11,7 +11,7 @@ from tests.estimators import CLASSIFIERS, answers, make
 from tests.promises.problems import (
     assert_close,
     assert_same,
-    every_estimator,
+    every_supervised,
     having,
     hosting,
     numbers,
@@ -68,7 +68,7 @@ def test_out_of_bag_scores_are_refused_after_a_warm_start_on_other_rows(cls):
         model.set_params(n_estimators=12).fit(X[::-1], y[::-1])
 
 
-@every_estimator
+@every_supervised
 def test_a_category_of_one_row_does_not_show_a_member_that_rows_target(cls):
     X, y = numbers(cls, 400)
     X = pd.DataFrame({"signal": X[:, 0], "id": np.arange(400).astype(str)})

@@ -20,7 +20,7 @@ from sklearn.model_selection import GridSearchCV
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 import ensemble_kit as ek
-from tests.estimators import ENSEMBLES, ESTIMATORS, answers, make
+from tests.estimators import ENSEMBLES, ESTIMATORS, SUPERVISED, answers, make
 from tests.promises.problems import (
     assert_same,
     every_ensemble,
@@ -103,7 +103,12 @@ def test_a_grid_search_on_processes_gives_the_scores_of_a_serial_one():
         X, y = numbers(cls, 90)
         serial, parallel = (
             GridSearchCV(
-                make(cls, n_estimators=3), {"random_state": [0]}, cv=2, n_jobs=n, error_score="raise"
+                make(cls, n_estimators=3),
+                {"random_state": [0]},
+                cv=2,
+                n_jobs=n,
+                error_score="raise",
+                scoring=None if cls in SUPERVISED else lambda model, X, y: model.score_samples(X).mean(),
             )
             .fit(X, y)
             .best_score_

@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression, Ridge
 
 import ensemble_kit as ek
 from ensemble_kit.data import limits
-from tests.estimators import answers, make
+from tests.estimators import SUPERVISED, answers, make
 from tests.promises.problems import (
     every_classifier,
     every_estimator,
@@ -65,7 +65,9 @@ BAD_FITS = {
 
 @every_estimator
 def test_bad_training_data_is_named(cls):
-    for spoil, message in BAD_FITS.values():
+    for name, (spoil, message) in BAD_FITS.items():
+        if name.endswith(" y") and cls not in SUPERVISED:
+            continue
         with pytest.raises((ValueError, TypeError), match=message):
             make(cls).fit(*spoil(*numbers(cls)))
 
@@ -192,7 +194,7 @@ def test_too_many_categories_are_refused(cls, monkeypatch):
         make(cls).fit(*table(cls))
 
 
-@having("max_samples")
+@having("max_samples", "oob_score")
 @pytest.mark.parametrize("name", ["n_estimators", "max_samples"])
 def test_endless_bags_are_refused(cls, name):
     with pytest.raises(ValueError, match=f"{name}; the limit"):

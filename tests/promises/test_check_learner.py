@@ -13,7 +13,7 @@ from sklearn.tree import ExtraTreeClassifier
 import ensemble_kit as ek
 from ensemble_kit.testing import check_learner
 from tests.estimators import make
-from tests.promises.problems import every_estimator
+from tests.promises.problems import every_supervised
 
 
 class Line:
@@ -65,7 +65,7 @@ def test_a_sound_learner_passes(learner):
     assert check_learner(learner) is None
 
 
-@every_estimator
+@every_supervised
 def test_our_own_estimators_pass(cls):
     assert check_learner(make(cls, n_estimators=3)) is None
 

@@ -7,7 +7,7 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import ensemble_kit as ek
-from tests.estimators import CLASSIFIERS, ENSEMBLES, REGRESSORS, make
+from tests.estimators import CLASSIFIERS, ENSEMBLES, ON_NUMBERS, SUPERVISED, make
 from tests.promises.problems import TREE_MODELS, across, assert_same, fit_and_answer, target
 from tests.real_data import data_path, load_table
 
@@ -33,10 +33,12 @@ def test_pandas_and_polars_give_the_same_predictions(name):
     in_pandas, in_polars = pd.read_parquet(path), pl.read_parquet(path)
     training, new = np.random.default_rng(0).choice(len(in_pandas), (2, 300), replace=False)
     for cls in ENSEMBLES:
-        if (cls in REGRESSORS) == (name in FOR_REGRESSION):
+        if (cls in CLASSIFIERS) == (name in FOR_CLASSIFICATION):
             X, y = in_pandas.iloc[training].drop(columns="target"), in_pandas["target"].iloc[training]
-            expected = fit_and_answer(cls, X, y, in_pandas.iloc[new], n_estimators=2)
+            unit = y.max() if cls in ON_NUMBERS else None
+            expected = fit_and_answer(cls, X, y / unit if unit else y, in_pandas.iloc[new], n_estimators=2)
             X, y = in_polars[training].drop("target"), in_polars["target"][training]
+            y = y.to_numpy() / unit if unit else y
             assert_same(fit_and_answer(cls, X, y, in_polars[new], n_estimators=2), expected)
 
 
@@ -64,12 +66,16 @@ def many_levels(cls, effect, n_classes):
 def held_out_loss(model, X, y):
     """The squared error, which suits the classes too: they are bands of one quantity, in order."""
     model.fit(X[:8000], y[:8000])
+    if isinstance(model, tuple(ON_NUMBERS)):  # Its predictions are on a scale of their own.
+        return 1 - model.score(X[8000:], y[8000:])
     return np.mean((model.predict(X[8000:]) - y[8000:]) ** 2)
 
 
-@across(cls for cls in ENSEMBLES if cls in TREE_MODELS and not hasattr(cls(), "estimators"))
+@across(
+    cls for cls in ENSEMBLES if cls in TREE_MODELS and cls in SUPERVISED and not hasattr(cls(), "estimators")
+)
 def test_a_thousand_categories_help_if_they_matter_and_otherwise_do_no_harm(cls):
-    model = make(cls, n_estimators=12, min_samples_leaf=20)
+    model = make(cls, n_estimators=12, min_samples_leaf=20, ndcg_at=None)
     for n_classes in (2, 12) if cls in CLASSIFIERS else (None,):
         for effect, most in ((1.5, 0.8), (0, 1.05)):
             X, y = many_levels(cls, effect, n_classes)

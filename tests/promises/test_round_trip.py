@@ -10,7 +10,7 @@ from scipy import sparse
 
 import ensemble_kit as ek
 from ensemble_kit.io.saving.container import FORMAT_VERSION
-from tests.estimators import CLASSIFIERS, ESTIMATORS, answers, make, takes
+from tests.estimators import CLASSIFIERS, ESTIMATORS, answers, fit, make, own_target, takes
 from tests.mixed_table import as_labels, mixed_table, new_rows
 from tests.samples import regression
 
@@ -35,8 +35,9 @@ def problem(cls, kind="frame"):
 @pytest.mark.parametrize("cls", ESTIMATORS)
 def test_a_loaded_model_predicts_the_same_bits(cls, kind, tmp_path):
     X, y, new = problem(cls, kind)
-    model = make(cls, oob_score=True, bootstrap=True, passthrough=kind == "frame")
-    loaded = round_trip(model.fit(X, y, np.arange(len(y)) % 4), tmp_path)
+    weights = np.arange(len(y)) % 4
+    model = fit(cls, X, y, weights, oob_score=True, bootstrap=True, passthrough=kind == "frame")
+    loaded = round_trip(model, tmp_path)
     assert type(loaded) is cls
     assert repr(loaded) == repr(model)
     assert vars(loaded).keys() == vars(model).keys()
@@ -51,8 +52,8 @@ def test_a_loaded_model_predicts_the_same_bits(cls, kind, tmp_path):
 @pytest.mark.parametrize("cls", [cls for cls in ESTIMATORS if takes(cls, "warm_start")])
 def test_a_loaded_model_goes_on_as_if_it_had_never_stopped(cls, tmp_path):
     X, y, new = problem(cls)
-    loaded = round_trip(make(cls, n_estimators=3, subsample=0.8).fit(X, y), tmp_path)
-    loaded.set_params(warm_start=True, n_estimators=7).fit(X, y)
+    loaded = round_trip(fit(cls, X, y, n_estimators=3, subsample=0.8), tmp_path)
+    loaded.set_params(warm_start=True, n_estimators=7).fit(X, **own_target(cls, y))
     np.testing.assert_array_equal(
         answers(loaded, new), answers(make(cls, n_estimators=7, subsample=0.8).fit(X, y), new)
     )
@@ -61,7 +62,7 @@ def test_a_loaded_model_goes_on_as_if_it_had_never_stopped(cls, tmp_path):
 @pytest.mark.parametrize("cls", [cls for cls in ESTIMATORS if takes(cls, "subsample")])
 def test_a_booster_that_chose_its_own_settings_survives(cls, tmp_path):
     X, y, new = problem(cls)
-    model = cls(random_state=0).fit(X, y)
+    model = cls(random_state=0).fit(X, **own_target(cls, y))
     np.testing.assert_array_equal(answers(round_trip(model, tmp_path), new), answers(model, new))
 
 

@@ -15,7 +15,7 @@ from sklearn.utils import estimator_html_repr
 from sklearn.utils.estimator_checks import check_estimator
 
 import ensemble_kit as ek
-from tests.estimators import REGRESSORS, answers, make, takes
+from tests.estimators import CLASSIFIERS, REGRESSORS, SUPERVISED, answers, make, takes
 from tests.promises.problems import (
     HOSTS,
     across,
@@ -35,7 +35,7 @@ WEIGHTS_AS_ROWS = {f"check_sample_weight_equivalence_on_{kind}_data" for kind in
 def allowed_failures(model):
     """Weights are relative, so they are not repeated rows where rows are drawn, counted or penalised."""
     cls = type(model)
-    draws_rows = getattr(model, "bootstrap", False) or cls is ek.AdaBoostRegressor
+    draws_rows = getattr(model, "bootstrap", False) or cls in (ek.AdaBoostRegressor, ek.IsolationForest)
     counts_or_penalises_rows = any(
         takes(cls, name) for name in ("subsample", "final_estimator", "linear_regularization")
     )
@@ -55,7 +55,7 @@ def test_it_passes_check_estimator(cls):
     failures = {
         result["check_name"]: result["exception"] for result in results if result["status"] == "failed"
     }
-    assert len(results) > 50
+    assert len(results) > (50 if cls in CLASSIFIERS + REGRESSORS else 45)
     assert {name: error for name, error in failures.items() if name not in allowed_failures(model)} == {}
 
 
@@ -63,8 +63,11 @@ def test_it_passes_check_estimator(cls):
 def test_it_can_be_tuned_in_a_pipeline(cls):
     X, y = table(cls)
     pipeline = make_pipeline(FunctionTransformer(), make(cls))
+    scoring = None if cls in SUPERVISED else lambda model, X, y: model.score_samples(X).mean()
     name = f"{pipeline.steps[-1][0]}__categorical_features"
-    search = GridSearchCV(pipeline, {name: [None, ["count"]]}, cv=2, error_score="raise").fit(X, y)
+    search = GridSearchCV(
+        pipeline, {name: [None, ["count"]]}, cv=2, error_score="raise", scoring=scoring
+    ).fit(X, y)
     assert_same(answers(search, X), fit_and_answer(cls, X, y, categorical_features=search.best_params_[name]))
     assert cls.__name__ in estimator_html_repr(search.best_estimator_)
 
@@ -104,7 +107,8 @@ def test_a_callback_gets_each_round_and_can_end_the_fit(cls):
     model = make(cls, callback=rounds, passthrough=True, verbose=True).fit(X, y)
     assert len(rounds) == len(model.estimators_) == 1
     assert_same(rounds[0].predictions, model.estimators_[0].predict(X))
-    assert model.score(X, y) > (0.4 if is_classifier(model) else 0.2)
+    if cls in SUPERVISED:
+        assert model.score(X, y) > (0.4 if is_classifier(model) else 0.2)
 
 
 class Line:

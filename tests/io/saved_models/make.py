@@ -11,7 +11,7 @@ import pandas as pd
 
 import ensemble_kit as ek
 from ensemble_kit.io.saving.container import FORMAT_VERSION
-from tests.estimators import CLASSIFIERS, ESTIMATORS, answers, make
+from tests.estimators import CLASSIFIERS, ESTIMATORS, answers, fit
 from tests.mixed_table import as_labels, mixed_table, new_rows
 
 
@@ -22,7 +22,7 @@ def main():
     rows = new_rows(10).astype(object).where(pd.notna, None).to_dict("list")
     expected = {}
     for cls in ESTIMATORS:
-        model = make(cls, n_estimators=3).fit(X, as_labels(y) if cls in CLASSIFIERS else y)
+        model = fit(cls, X, as_labels(y) if cls in CLASSIFIERS else y, n_estimators=3)
         ek.save(model, folder / f"{cls.__name__}.model")
         expected[cls.__name__] = answers(model, pd.DataFrame(rows)).tolist()
     (folder / "expected.json").write_text(json.dumps({"rows": rows, "answers": expected}) + "\n")
