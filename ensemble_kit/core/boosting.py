@@ -70,7 +70,13 @@ class Boosting(Ensemble):
         self.n_estimators_ = len(self.committee_.members)
 
     def plan(self, run: Run) -> None:
+        n_kept = len(self.committee_.members)
         if self.n_iter_no_change and run.validation is None:
+            if n_kept and "validation_loss" not in self.history_:
+                raise ValueError(
+                    "n_iter_no_change would validate on rows that the kept members have learned. "
+                    "Pass X_val and y_val, or set it from the first fit on."
+                )
             training, validation = self.split(run, self.seed_)
             if not run.data.workers.count(validation):
                 raise ValueError(
@@ -79,6 +85,7 @@ class Boosting(Ensemble):
             run.data, run.validation = run.data.take(training), Validation(run.data.take(validation))
         if run.validation is not None:
             run.validation.patience, run.validation.tolerance = self.n_iter_no_change, self.tol
+            run.validation.least_rounds = n_kept
 
     def validation_metric(self, run: Run, data: Data) -> Callable[[np.ndarray], float] | None:
         """`scoring`. The scorer gets a copy of the model that answers for `data.X` from the known scores."""

@@ -67,7 +67,7 @@ def folds_of(
     folds = [_fold_of(pair, positions) for pair in pairs]
     if any(np.isin(testing, training).any() for training, testing in folds):
         raise ValueError("cv gave a fold that tests rows which it also trains on.")
-    if data.copies is not None:
+    if data.copies is not None and (groups is None or not _are_repeated_measurements(data)):
         folds = [_without_twins(fold, data.copies, may_move=groups is None) for fold in folds]
     folds = [(training, testing) for training, testing in folds if len(training) and len(testing)]
     if not folds:
@@ -103,12 +103,24 @@ def _units(data: Data) -> tuple[np.ndarray, np.ndarray]:
     return data.copies, np.unique(data.copies, return_index=True)[1]
 
 
+def _are_repeated_measurements(data: Data) -> bool:
+    """Whether equal rows often have other targets, as when each group rates the same items."""
+    units, first = _units(data)
+    is_repeat = first[units] != np.arange(len(data))
+    return bool(np.mean(data.y[is_repeat] != data.y[first[units]][is_repeat]) > 0.1)
+
+
 def _without_twins(fold: Split, copies: np.ndarray, may_move: bool) -> Split:
-    """Copies that the fold parts move to the side of the first of them, or else leave the training rows."""
+    """Copies that the fold parts move to the side of the first of them, unless that would break up the fold's
+    order or its groups. Then one side leaves them out."""
     training, testing = fold
     is_twin = np.isin(copies[training], copies[testing])
-    if not (may_move and is_twin.any()):
+    if not is_twin.any():
+        return fold
+    if not may_move:
         return training[~is_twin], testing
+    if training.max() < testing.min():
+        return training, testing[~np.isin(copies[testing], copies[training])]
     rows = np.sort(np.concatenate(fold))
     groups, first = np.unique(copies[rows], return_index=True)
     is_tested = np.isin(copies[rows], groups[np.isin(rows[first], testing)])

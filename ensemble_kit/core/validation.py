@@ -16,6 +16,7 @@ class Validation:
     data: Data
     patience: int | None = None  #: rounds without progress before it is time to stop; None only watches
     tolerance: float = 0.0
+    least_rounds: int = 0  #: those that a warm start keeps in any case
     scores: np.ndarray | None = attrs.field(default=None, init=False)  #: (n, k) after the latest round
     best_round: int = attrs.field(default=0, init=False)  #: how many rounds gave the least loss
     _least_loss: float = attrs.field(default=np.inf, init=False)
@@ -32,9 +33,9 @@ class Validation:
     def record(self, loss: float) -> None:
         """Take in the latest round's loss, or its metric negated."""
         self._n_rounds += 1
-        if loss < self._least_loss:
+        if loss < self._least_loss or self._n_rounds <= self.least_rounds:
             self.best_round, self._least_loss = self._n_rounds, loss
-        if loss < self._loss_to_beat:
+        if loss < self._loss_to_beat or self._n_rounds <= self.least_rounds:
             self._last_progress = self._n_rounds
             self._loss_to_beat = loss - max(self.tolerance, 1e-12 * abs(loss))
 

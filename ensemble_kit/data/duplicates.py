@@ -44,7 +44,10 @@ def first_copies(
     same_both, _ = _group(same_features * len(target_sizes) + same_target)
     distinct, size = _first_rows(same_features), sizes[same_features]
     n_targets = np.bincount(same_features[_first_rows(same_both)])
-    is_candidate = (sizes > 1) & ((n_targets == 1) | (sizes <= _MOST_DISAGREEING))
+    # Classes often agree by chance. If only the equal rows that agree stayed together, a split would favour
+    # those that disagree. Equal rows with different continuous targets are repeated measurements.
+    most_disagreeing = _MOST_DISAGREEING if len(target_sizes) < len(y) / 10 else 0
+    is_candidate = (sizes > 1) & ((n_targets == 1) | (sizes <= most_disagreeing))
     by_features = improbable(distinct, is_candidate)[same_features]
     # Where the features repeat by chance, a target that few rows have can still show a copy.
     by_target = size * target_sizes[same_target] < CHANCE_ROWS * len(y) / 10

@@ -2,6 +2,7 @@
 
 import math
 import time
+import warnings
 from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError
 from typing import TYPE_CHECKING, Self
@@ -32,7 +33,7 @@ from ensemble_kit.ensembles.blending.candidates import (
     default_candidates,
 )
 from ensemble_kit.ensembles.blending.selection import head_start, nested_blend, plain_loss, select
-from ensemble_kit.ensembles.blending.trials import OUT_OF_TIME, Trial, Trials
+from ensemble_kit.ensembles.blending.trials import DROPPED, OUT_OF_TIME, Trial, Trials
 from ensemble_kit.ensembles.named import NamedEnsemble
 from ensemble_kit.jit.parallel import check_cancelled, threads
 from ensemble_kit.protocols import Data, Member
@@ -109,6 +110,10 @@ class AutoEnsemble(NamedEnsemble):
                 " ".join(["No candidate finished.", *(f"{t.name}: {t.outcome}" for t in trials.trials)])
             )
 
+        for trial in trials.trials:
+            if trial.outcome not in ("", DROPPED, OUT_OF_TIME):
+                warnings.warn(f"The candidate {trial.name!r} is left out. {trial.outcome}", stacklevel=2)
+
         outputs, rows = trials.out_of_fold(trials.remaining)
         weights = select(outputs, rows, self._loss_on, head_start(len(rows)))
         ranked = sorted(zip(trials.remaining, weights.tolist(), strict=True), key=lambda pair: -pair[1])
@@ -141,7 +146,9 @@ class AutoEnsemble(NamedEnsemble):
         return repr(self.names_[index])
 
     def _candidates(self, data: Data) -> dict[str, Candidate]:
-        splitter = self.cv if hasattr(self.cv, "get_n_splits") and not hasattr(self.cv, "test_fold") else None
+        # A pilot splits part of a fold: by its groups if it has any, or by a splitter that suits any rows.
+        is_usable = hasattr(self.cv, "get_n_splits") and not hasattr(self.cv, "test_fold")
+        splitter = self.cv if is_usable and "groups" not in data.row_arrays else None
         given = {name: Candidate(learner) for name, learner in self.checked_learners().items()}
         defaults = default_candidates(data, splitter)
         return {
@@ -164,11 +171,20 @@ class AutoEnsemble(NamedEnsemble):
         if self.scoring is None:
             return loss
         scorer = scorer_on(self.scoring, data)
-        return lambda output: (-float(scorer(with_known_scores(self, data.X, output))), *loss(output))
+        lacks_a_class = data.classes is not None and len(np.unique(data.y)) < len(data.classes)
+
+        def by_scorer(output: np.ndarray) -> tuple[float, ...]:
+            """Where the scorer has no value, as for rows that lack a rare class, the plain loss decides."""
+            score = math.nan if lacks_a_class else float(scorer(with_known_scores(self, data.X, output)))
+            return math.inf if math.isnan(score) else -score, *loss(output)
+
+        return by_scorer
 
     def _report(self, run: Run, trials: Trials, blended: np.ndarray) -> None:
         def score(output: np.ndarray, rows: Data) -> float:
             loss = self._loss_on(rows)(output)[0]
+            if loss == math.inf:
+                return math.nan
             return -math.sqrt(loss) if self.scoring is None and rows.classes is None else -loss
 
         tested = np.concatenate([np.arange(0), *trials.tested])

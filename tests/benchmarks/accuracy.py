@@ -2,6 +2,7 @@
 
 import argparse
 import statistics
+import tempfile
 import time
 import warnings
 
@@ -63,6 +64,42 @@ def boosters(work):
         yield "lightgbm", getattr(lightgbm, f"LGBM{work.kind}")(verbose=-1), work
     if xgboost := installed("xgboost"):
         yield "xgboost", getattr(xgboost, f"XGB{work.kind}")(enable_categorical=True), work
+    yield from chimera(work)
+
+
+class AutoGluon:
+    """Its default preset, with no time limit, behind `fit` and `predict`."""
+
+    def __init__(self, is_regression):
+        self.is_regression, self.folder = is_regression, tempfile.TemporaryDirectory()
+
+    def fit(self, X, y):
+        settings = {"problem_type": "regression"} if self.is_regression else {"eval_metric": "log_loss"}
+        predictor = installed("autogluon.tabular").TabularPredictor
+        self.predictor = predictor("target", path=self.folder.name, verbosity=0, **settings)
+        self.predictor.fit(X.assign(target=y))
+
+    def predict(self, X):
+        return self.predictor.predict(X).to_numpy()
+
+    def predict_proba(self, X):
+        return self.predictor.predict_proba(X).to_numpy()
+
+
+def automatic(work):
+    yield "ours", getattr(ek, f"AutoEnsemble{work.kind}")(random_state=0), work
+    if installed("autogluon"):
+        yield "autogluon", AutoGluon(work.is_regression), work
+    yield "our_boosting", getattr(ek, f"GradientBoosting{work.kind}")(random_state=0), work
+    yield from chimera(work)
+
+
+def chimera(work):
+    if library := installed("chimeraboost"):
+        model = getattr(library, f"ChimeraBoost{work.kind}")(
+            cat_features=work.categorical or None, random_state=0
+        )
+        yield "chimeraboost", model, work
 
 
 def same_name(family):
@@ -78,7 +115,7 @@ def same_name(family):
     return models
 
 
-FAMILIES = {"GradientBoosting": boosters} | {
+FAMILIES = {"GradientBoosting": boosters, "AutoEnsemble": automatic} | {
     name: same_name(name) for name in ("RandomForest", "ExtraTrees", "Bagging", "AdaBoost")
 }
 
@@ -92,7 +129,7 @@ def measure(name, options):
                 start = time.perf_counter()
                 model.fit(work.X, work.y)
                 seconds.setdefault(label, []).append(time.perf_counter() - start)
-                loss = log_losses if options.family == "GradientBoosting" else mistakes
+                loss = log_losses if options.family in ("GradientBoosting", "AutoEnsemble") else mistakes
                 losses.setdefault(label, []).append(
                     (squared_errors if work.is_regression else loss)(model, work)
                 )
@@ -118,7 +155,9 @@ def main():
     for name in ("iris", "diabetes", "breast_cancer"):  # Compiles, and loads the peers.
         measure(
             name,
-            argparse.Namespace(**vars(options) | {"splits": 1, "without": [*options.without, "catboost"]}),
+            argparse.Namespace(
+                **vars(options) | {"splits": 1, "without": [*options.without, "catboost", "autogluon"]}
+            ),
         )
 
     for key in options.tables:

@@ -71,6 +71,24 @@ def test_no_fold_tests_a_copy_of_a_row_that_it_trains_on(cv):
         assert_array_equal(np.sort(np.concatenate([testing for _, testing in folds])), np.arange(len(y)))
 
 
+def test_a_fold_in_time_order_never_trains_on_later_rows():
+    X, y, _ = repeated()
+    for training, testing in folds_of(TimeSeriesSplit(3), data_of(X, y), None, np.ones(len(y), dtype=bool)):
+        assert training.max() < testing.min()
+
+
+def test_repeated_measurements_are_not_copies():
+    random = np.random.default_rng(0)
+    assert data_of(np.tile(random.normal(size=(50, 3)), (4, 1)), random.normal(size=200)).copies is None
+
+
+def test_groups_that_all_see_the_same_items_can_be_held_out():
+    random = np.random.default_rng(0)
+    data = data_of(np.tile(random.normal(size=(50, 3)), (4, 1)), random.integers(2, size=200))
+    folds = folds_of(4, data, np.arange(200) // 50, np.ones(200, dtype=bool))
+    assert [(len(training), len(testing)) for training, testing in folds] == [(150, 50)] * 4
+
+
 def test_no_copy_is_held_out_from_its_twin():
     X, y, originals = repeated()
     training, validation = hold_out(data_of(X, y), 0.2, seed=0)

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import minimize
 from sklearn.dummy import DummyClassifier
 from sklearn.metrics import log_loss, roc_auc_score, root_mean_squared_error
-from sklearn.model_selection import TimeSeriesSplit
+from sklearn.model_selection import GroupKFold, TimeSeriesSplit
 from sklearn.neighbors import KNeighborsRegressor
 
 import ensemble_kit as ek
@@ -69,7 +69,8 @@ class Broken:
 def test_a_failing_candidate_is_noted_and_a_hopeless_one_dropped():
     X, y = regression()
     candidates = [("forest", ek.RandomForestRegressor(n_estimators=20)), ("broken", Broken())]
-    model = among(ek.AutoEnsembleRegressor, [*candidates, ("mean", KNeighborsRegressor(300))]).fit(X, y)
+    with pytest.warns(UserWarning, match="'broken' is left out"):
+        model = among(ek.AutoEnsembleRegressor, [*candidates, ("mean", KNeighborsRegressor(300))]).fit(X, y)
     board = model.leaderboard_
     assert "no luck" in board.loc["broken", "note"]
     assert (board.loc["mean", "note"], board.loc["mean", "folds"]) == ("dropped", 1)
@@ -89,6 +90,28 @@ def test_a_memoriser_gains_nothing_from_related_rows(how):
     is_tested = ~np.isnan(predicted)
     assert is_tested.all() != (how == "time")
     assert root_mean_squared_error(y[is_tested], predicted[is_tested]) > 0.9
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize(("cv", "n_groups"), [(GroupKFold(3), 3), (None, 2)])
+def test_few_groups_leave_the_boosters_a_pilot(cv, n_groups):
+    X, y = regression(200)
+    model = ek.AutoEnsembleRegressor(cv=cv, random_state=0).fit(X, y, groups=np.arange(200) % n_groups)
+    assert model.leaderboard_.loc["boosting", "folds"] == n_groups
+
+
+@pytest.mark.parametrize("scoring", ["neg_log_loss", "roc_auc_ovr"])
+def test_a_scorer_copes_with_a_class_of_one_row(scoring):
+    X, y = classification(200)
+    y[0] = "z"
+    candidates = [("prior", DummyClassifier()), ("forest", ek.RandomForestClassifier(n_estimators=20))]
+    assert among(ek.AutoEnsembleClassifier, candidates, scoring=scoring).fit(X, y).weights_["forest"] > 0.5
+
+
+def test_selection_on_a_sample_sees_both_of_two_alternating_classes():
+    y = np.arange(40_000) % 2
+    data = Data(y[:, None], Schema.infer(y[:, None])[0], y, np.arange(2), np.ones(len(y)))
+    assert select([np.tile([0.99, 0.01], (len(y), 1)), 0.1 + 0.8 * np.eye(2)[y]], data, plain_loss)[1] == 1
 
 
 @pytest.mark.parametrize("limit", [3, 300, 3000, 10_000])

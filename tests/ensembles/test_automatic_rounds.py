@@ -129,3 +129,20 @@ def test_categories_with_very_unequal_means_are_told_apart():
 def test_groups_that_cannot_be_split_are_named(groups, cause):
     with pytest.raises(ValueError, match=f"groups .*{cause}"):
         GradientBoostingRegressor().fit(*regression(), groups=groups)
+
+
+@pytest.mark.parametrize("exposure", [None, 3])
+@pytest.mark.parametrize("seed", range(4))
+def test_a_single_event_is_enough_for_a_poisson_loss(seed, exposure):
+    X, y = regression(200)[0] + 2, np.arange(200) == 7
+    model = GradientBoostingRegressor(loss="poisson", exposure=exposure, random_state=seed).fit(X, y)
+    assert model.predict(X).sum() == pytest.approx(1)
+
+
+def test_a_warm_start_neither_validates_on_learned_rows_nor_loses_members():
+    (X, y), (X_val, y_val) = regression(), regression(seed=1)
+    model = GradientBoostingRegressor(n_estimators=30, warm_start=True, random_state=0).fit(X, y)
+    model.set_params(n_estimators=60, n_iter_no_change=3)
+    with pytest.raises(ValueError, match="X_val"):
+        model.fit(X, y)
+    assert model.fit(X, y, X_val=X_val, y_val=-y_val).n_estimators_ >= 30

@@ -55,6 +55,9 @@ class Booster(Candidate):
         if self._first is not None:
             return _fit(self._like_first(_FOLD_RATE, 1.0), data, seed)
         model = clone(self.learner).set_params(learning_rate=_FOLD_RATE)
+        groups = data.row_arrays.get("groups")
+        if groups is not None and (groups == groups[0]).all():  # The pilot has no group to hold out.
+            data = attrs.evolve(data, row_arrays={})
         member, self._first = _fit(model, data, seed), model
         return member
 

@@ -34,8 +34,10 @@ def select(outputs: Sequence[np.ndarray], data: Data, loss_on: LossOn, n_head_st
 
     The first output is counted `n_head_start` times before that, so that noise does not displace it.
     """
-    step = -(-len(data) // _MOST_ROWS)
-    outputs, loss = [output[::step] for output in outputs], loss_on(data.take(slice(None, None, step)))
+    if len(data) > _MOST_ROWS:
+        rows = np.sort(np.random.default_rng(0).choice(len(data), _MOST_ROWS, replace=False))
+        outputs, data = [output[rows] for output in outputs], data.take(rows)
+    loss = loss_on(data)
     counts, total = np.zeros(len(outputs)), n_head_start * outputs[0]
     counts[0] = n_head_start
     best = (loss(outputs[0]), counts.copy()) if n_head_start else None

@@ -14,7 +14,7 @@ from ensemble_kit.ensembles.blending.selection import LossOn, plain_loss, select
 from ensemble_kit.jit.parallel import check_cancelled, each, threads
 from ensemble_kit.protocols import Data, Member
 
-OUT_OF_TIME = "out of time"
+DROPPED, OUT_OF_TIME = "dropped", "out of time"
 
 
 @attrs.define(eq=False)
@@ -97,4 +97,4 @@ class Trials:
         bar = losses.min() * (1 + 1 / np.sqrt(len(rows)))  # About a standard error above the best.
         for trial, weight, loss in list(zip(remaining, weights, losses, strict=True))[1:]:
             if not weight and loss > bar:
-                trial.outcome, trial.first_member = "dropped", None
+                trial.outcome, trial.first_member = DROPPED, None

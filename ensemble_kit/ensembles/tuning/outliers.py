@@ -22,10 +22,12 @@ def find_outliers(model: "SelfTuning", data: Data) -> np.ndarray:
     if is_robust or not data.workers.sum(np.ptp(data.y)):
         return np.zeros(len(data), dtype=bool)
     by_target = _best_start(model, data)[1].T[: data.y.shape[1] if data.y.ndim == 2 else 1]
-    return np.any([_outliers_among(data, gradients) for gradients in by_target], axis=0)
+    return np.any(
+        [_outliers_among(data, *pair) for pair in zip(by_target, data.targets.T, strict=False)], axis=0
+    )
 
 
-def _outliers_among(data: Data, gradients: np.ndarray) -> np.ndarray:
+def _outliers_among(data: Data, gradients: np.ndarray, y: np.ndarray) -> np.ndarray:
     """The largest can hide others, so it looks again."""
     is_outlier = np.zeros(len(data), dtype=bool)
     for _ in range(_MOST_PASSES):
@@ -33,7 +35,7 @@ def _outliers_among(data: Data, gradients: np.ndarray) -> np.ndarray:
         fence = deviation * max(_LEAST_DEVIATIONS, np.sqrt(_LEAST_SHARE * n_rows))
         found = ~is_outlier & (np.abs(gradients - mean) > fence)
         # Without any spread in the other rows, these are the signal.
-        if not data.workers.sum(found.sum()) or not _moments(data, gradients[~is_outlier & ~found])[2]:
+        if not data.workers.sum(found.sum()) or not _moments(data, y[~is_outlier & ~found])[2]:
             break
         is_outlier |= found
     return is_outlier
@@ -54,6 +56,10 @@ def _best_start(model: "SelfTuning", data: Data) -> tuple[np.ndarray, np.ndarray
     start = StartingPoint.fit(model.loss_, state, data, None, model.offset, model.exposure, seed=0)
     state.reset(start.scores(data))
     return start.constant, state.task().weighted_targets / data.weights[:, None]
+
+
+def has_one_target(data: Data) -> bool:
+    return data.classes is None and not any(_moments(data, column)[2] for column in data.targets.T)
 
 
 def _moments(data: Data, values: np.ndarray) -> tuple[float, float, float]:

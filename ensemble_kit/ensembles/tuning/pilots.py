@@ -11,7 +11,7 @@ import numpy as np
 from ensemble_kit.core import Ballot, Run
 from ensemble_kit.core.settings import is_auto
 from ensemble_kit.ensembles.tuning import rules
-from ensemble_kit.ensembles.tuning.outliers import find_outliers, ordinary_start
+from ensemble_kit.ensembles.tuning.outliers import find_outliers, has_one_target, ordinary_start
 from ensemble_kit.losses.adapter import flat
 from ensemble_kit.protocols import Data
 
@@ -63,6 +63,8 @@ def scores_of(model: "SelfTuning", data: Data) -> np.ndarray:
 
 @attrs.frozen(eq=False)
 class Pilots:
+    """A *path* is how far boosting goes: the rounds times the learning rate."""
+
     model: "SelfTuning"
     run: Run
     is_outlier: np.ndarray  #: (n,) the rows that ordinary pilots neither learn from nor are judged on
@@ -141,6 +143,8 @@ class Pilots:
                 training, validation = (data.take(rows[is_ordinary[rows]]) for rows in sides)
                 if not validation.workers.count(validation):
                     return
+                if has_one_target(training) and not has_one_target(data):
+                    continue  # All the rare events are held out, so the pilot would have nothing to learn.
                 yield training, validation
 
     def _fit(self, training: Data, validation: Data | None, **changes: object) -> "SelfTuning":
