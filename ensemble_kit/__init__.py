@@ -38,6 +38,7 @@ from ensemble_kit.learners import (
 from ensemble_kit.protocols import WeakLearner
 
 if TYPE_CHECKING:
+    from ensemble_kit import toolkit
     from ensemble_kit.analysis.comparison import Comparison, compare
     from ensemble_kit.analysis.dependence import partial_dependence
     from ensemble_kit.analysis.teaching import boosting_weights, voting_margins
@@ -86,6 +87,7 @@ __all__ = [
     "read_table",
     "save",
     "to_onnx",
+    "toolkit",
     "voting_margins",
 ]
 

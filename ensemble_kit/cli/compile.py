@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ensemble_kit import ensembles
-from ensemble_kit.learners import LinearRegressor
+from ensemble_kit.learners import LinearRegressor, LinearTreeRegressor, ObliviousTreeRegressor
 
 SUMMARY = "compile for this machine now, as in a container build"
 
@@ -40,4 +40,5 @@ def run(arguments: argparse.Namespace) -> None:
     ensembles.IsolationForest(n_estimators=3).fit(X).predict(X)
     for loss in ("huber", "negative_binomial"):
         ensembles.GradientBoostingRegressor(n_estimators=3, loss=loss).fit(X, np.arange(len(X)))
-    LinearRegressor().fit(X, X[:, 0]).predict(X)
+    for learner in (LinearRegressor, LinearTreeRegressor, ObliviousTreeRegressor):
+        learner().fit(X, X[:, 0]).predict(X)

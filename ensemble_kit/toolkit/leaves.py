@@ -27,7 +27,7 @@ class Cut(NamedTuple):
     column: int
     #: Codes above this go right. In a set column it is a bit mask: code c goes right if bit c is set.
     code: int
-    missing_right: bool | None = False  #: None, if no drawn row is missing, means the heavier side
+    missing_right: bool | None = False  #: None is the heavier side if no drawn row is missing, and else left
     gain: float = 0.0  #: the fall in penalised, weighted squared error
 
 
@@ -51,7 +51,7 @@ class Leaves:
             self._buffers = _Buffers(self.bins, max_depth)
         counts = _NO_COUNTS if task.counts is None else plain(task.counts, np.int32)
         targets, weights = plain(task.weighted_targets.T, float), plain(task.weights, float)
-        self._centre = 0.0
+        self._centre, self._allows_all = 0.0, False
         if not task.is_gradient:
             drawn = 1 if task.counts is None else counts
             self._centre = float((targets[0] * drawn).sum() / ((weights * drawn).sum() or 1))
@@ -91,8 +91,10 @@ class Leaves:
         are ordered by how far they lie above their leaves' means, and that order is cut.
         """
         state = self._state
-        state.is_allowed[:] = False
-        state.is_allowed[self.bins.columns(self.task) if columns is None else self._checked(columns)] = True
+        if columns is not None or not self._allows_all:
+            allowed = self.bins.columns(self.task) if columns is None else self._checked(columns)
+            state.is_allowed[:] = False
+            state.is_allowed[allowed], self._allows_all = True, columns is None
         self._run(levels.SEARCH, l2=l2)
         column, code, missing_right, _, _, gain, _ = state.cut.item()
         gain = gain / self._target_scale * self._weight_scale / self._target_scale

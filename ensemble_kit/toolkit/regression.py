@@ -2,7 +2,6 @@
 
 import threading
 
-import attrs
 import numpy as np
 
 from ensemble_kit.data.dataset import Data
@@ -13,7 +12,15 @@ from ensemble_kit.learners.tree_constraints import monotone_directions
 from ensemble_kit.protocols import LinearLeaves, Task, Tree
 from ensemble_kit.toolkit.tasks import check_task
 from ensemble_kit.trees.grower import LeafRows
-from ensemble_kit.trees.leaf_regression import LeafProblems, fit_leaves, list_path_features
+from ensemble_kit.trees.leaf_regression import (
+    FLATTENS,
+    IGNORED,
+    LINEAR,
+    LeafProblems,
+    fit_leaves,
+    largest_leaf,
+    list_path_features,
+)
 from ensemble_kit.trees.records import TreeInputs
 
 _NO_COUNTS, _NO_STATISTICS, _NOTHING = np.empty(0, dtype=np.int32), np.empty((0, 0), np.uint8), np.empty(0)
@@ -29,13 +36,12 @@ class LeafRegression:
     def __init__(self, data: Data, ridge: float = 1.0, monotonic_cst: object = None) -> None:
         self.data, self.ridge = data, float(ridge)
         is_category = np.array([column.kind == "category" for column in data.schema.columns])
-        self._if_numeric = np.where(is_category, -1, np.arange(len(is_category)))
-        self._is_monotone = (
-            None if monotonic_cst is None else monotone_directions(monotonic_cst, data.schema, 1) != 0
-        )
+        is_monotone = monotone_directions(monotonic_cst, data.schema, 1) != 0
+        self._roles = np.select([is_monotone, is_category], [FLATTENS, IGNORED], LINEAR)
         # A feature is read when a tree first uses it, so a wide sparse table is never made dense.
         self._table = np.empty((0 if data.is_sparse else np.sum(~is_category), len(data)))
         self._lines, self._n_lines = np.full(len(is_category), -1), 0
+        self._known = {-1}
         self._lock, self._scratch = threading.Lock(), threading.local()
 
     def fit(self, tree: Tree, leaf_rows: LeafRows, task: Task, out: np.ndarray | None = None) -> Tree:
@@ -46,23 +52,17 @@ class LeafRegression:
         n_rows, n_leaves, k = len(self.data), tree.n_leaves, tree.n_outputs
         check_task(task, n_rows)
         rows, edges = plain(leaf_rows.rows, np.int64).view(np.uint64), plain(leaf_rows.edges, np.int64)
-        is_whole = (
-            edges.shape == (2 * n_leaves + 1,) and edges[0] == 0 and rows.shape == (n_rows,) == (edges[-1],)
-        )
-        if not is_whole or rows.max() >= n_rows or (edges[1:] < edges[:-1]).any():
+        is_whole = edges.shape == (2 * n_leaves + 1,) and rows.shape == (n_rows,)
+        if not is_whole or (most_rows := largest_leaf(rows, edges)) < 0:
             raise ValueError(f"`leaf_rows` must divide the {n_rows} rows among the {n_leaves} leaves.")
         if task.weighted_targets.shape[1] != k or (out is not None and out.shape != (n_rows, k)):
             raise ValueError(f"The task's targets and `out` must have the shape ({n_rows}, {k}).")
-        used = self._if_numeric[tree.split_features]
-        features = _path_features(tree, used)
-        if self._is_monotone is not None:
-            constrained = np.where(self._is_monotone[tree.split_features], 0, -1)
-            features[(_path_features(tree, constrained) == 0).any(axis=1)] = -1
+        features = self._path_features(tree)
         m, threads = features.shape[1], waiting_threads()
         n_tasks = threads.size if threads else 1
         is_direct = out is not None and out.T.flags.carray and out.dtype == float
         problems = LeafProblems(
-            table=self._read(used[used >= 0]),
+            table=self._read(features),
             lines=self._lines,
             rows=rows,
             edges=edges,
@@ -71,7 +71,7 @@ class LeafRegression:
             features=features,
             coefficients=np.zeros((n_leaves, m, k)),
             ranges=np.zeros((3, n_leaves, m)),
-            scratch=self._space(n_tasks, (m + 2) * int((edges[2::2] - edges[:-1:2]).max())),
+            scratch=self._space(n_tasks, (m + 2) * most_rows),
             systems=np.empty((n_tasks, m + 2, m + 8)),
             out=out.T if out is not None and is_direct else np.empty((k, n_rows)),
             ridge=self.ridge,
@@ -85,20 +85,30 @@ class LeafRegression:
         )
         if out is not None and not is_direct:
             out[:] = problems.out.T
-        centres, lows, highs = problems.ranges
+        if not m:
+            return tree
+        ranges = problems.ranges
         linear = LinearLeaves(
-            features=features, coefficients=problems.coefficients, centres=centres, lows=lows, highs=highs
+            features=features,
+            coefficients=problems.coefficients,
+            centres=ranges[0],
+            lows=ranges[1],
+            highs=ranges[2],
         )
-        return attrs.evolve(tree, linear=linear if features.max(initial=-1) >= 0 else None)
+        return Tree(
+            tree.encoding, tree.splits, tree.sets, tree.values, tree.value_rows, tree.leaf_weights,
+            tree.gain_unit, tree.deviations, linear=linear,
+        )  # fmt: skip
 
     def _read(self, features: np.ndarray) -> np.ndarray:
         """The table, with a line for each of those features."""
         with self._lock:
-            for feature in set(features[self._lines[features] < 0].tolist()):
+            for feature in set(features.ravel().tolist()) - self._known:
                 if self._n_lines == len(self._table):
                     self._table = np.pad(self._table, [(0, self._n_lines + 8), (0, 0)])
                 self._table[self._n_lines] = self.data.column(feature)
                 self._lines[feature], self._n_lines = self._n_lines, self._n_lines + 1
+                self._known.add(feature)
             return self._table
 
     def _space(self, n_tasks: int, size: int) -> np.ndarray:
@@ -108,12 +118,17 @@ class LeafRegression:
             space = self._scratch.space = np.empty((n_tasks, 2 * size))
         return space
 
-
-def _path_features(tree: Tree, split_features: np.ndarray) -> np.ndarray:
-    """(n_leaves, m) the distinct features above each leaf, and then -1."""
-    width = 16
-    while True:
-        paths = np.full((2 * len(tree.splits) + 1, width), -1)
-        if (m := list_path_features(tree.splits, split_features, paths)) <= width:
-            return np.ascontiguousarray(paths[tree.leaf_nodes, :m])
-        width *= 2
+    def _path_features(self, tree: Tree) -> np.ndarray:
+        """(n_leaves, m) the features of each leaf's model, and then -1."""
+        if tree.encoding.features[-1] != len(self._roles) - 1:
+            raise ValueError(f"The tree must be one for these {len(self._roles)} features.")
+        n_leaves, width = tree.n_leaves, 16
+        while True:
+            paths, by_leaf = (
+                np.empty((2 * n_leaves - 1, width + 1), np.int64),
+                np.empty((n_leaves, width), np.int64),
+            )
+            m = list_path_features(tree.splits, tree.encoding.features, self._roles, paths, by_leaf)
+            if m <= width:
+                return by_leaf[:, :m].copy()
+            width *= 2

@@ -109,16 +109,14 @@ class Grower:
             np.empty(len(self.state.indices), dtype=np.intp),
             np.zeros(len(leaves) + 1, dtype=np.intp),
         )
-        list_rows(self.state.indices, self.state.leaf_spans, leaves, rows, edges)
+        list_rows(self.state.indices, self.state.leaf_spans, leaves, 1, rows, edges)
         return rows[: edges[-1]], edges
 
     def all_leaf_rows(self, leaves: np.ndarray) -> LeafRows:
         """For a grower that `writes_outputs`, whose odd spans hold the out-of-bag rows."""
-        spans = self.state.leaf_spans.take(leaves, axis=0)
-        both = np.concatenate([spans, spans[:, 1:], spans[:, :1]], axis=1).reshape(-1, *spans.shape[1:])
-        found = LeafRows(np.empty(len(self.state.indices), dtype=np.intp), np.zeros(len(both) + 1, np.intp))
-        list_rows(self.state.indices, both, np.arange(len(both)), *found)
-        return found
+        rows, edges = np.empty(len(self.state.indices), dtype=np.intp), np.zeros(2 * len(leaves) + 1, np.intp)
+        list_rows(self.state.indices, self.state.leaf_spans, leaves, 2, rows, edges)
+        return LeafRows(rows, edges)
 
     def random_rows(self, inputs: TreeInputs, seed: int) -> np.ndarray:
         """One in-bag row of each leaf, sampled by weight."""

@@ -11,6 +11,8 @@ from ensemble_kit.jit.spinning import shared
 from ensemble_kit.trees.quantization import sample_count
 from ensemble_kit.trees.records import TreeInputs
 
+#: A feature's role: in the models below a split on it, in none, or the cause that they are constant.
+LINEAR, IGNORED, FLATTENS, _IS_SPLIT = 0, 1, -1, -2
 _LEAST_RIDGE = 1e-9  # Of the diagonal, so that features that repeat each other have a solution.
 _NOT_SIGN = 2**63 - 1
 
@@ -33,22 +35,49 @@ class LeafProblems(NamedTuple):
 
 
 @brief_kernel
-def list_path_features(splits: np.ndarray, features: np.ndarray, paths: np.ndarray) -> int:
-    """Fill `paths[node]`, which holds -1, with the distinct `features[split]` above each node that are not
-    -1. Returns the most that one node has, which may be one more than `paths` has room for.
+def list_path_features(
+    splits: np.ndarray, column_features: np.ndarray, roles: np.ndarray, paths: np.ndarray, by_leaf: np.ndarray
+) -> int:
+    """Write the distinct linear features above each leaf, and then -1, to `by_leaf`. `paths` is the same for
+    each node, and then its number of features; or `FLATTENS`, or `_IS_SPLIT`.
+
+    Returns the most that a leaf has. If that is more than `by_leaf` has room for, nothing is written there.
     """
-    most = 0
+    width, most, leaf = by_leaf.shape[1], 0, 0
+    paths[0, width] = 0
     for number in range(len(splits)):
-        above, size, is_new = paths[splits[number].node], 0, features[number] >= 0
-        while size < len(above) and above[size] >= 0:
-            paths[2 * number + 1, size] = paths[2 * number + 2, size] = above[size]
-            is_new, size = is_new and above[size] != features[number], size + 1
-        if is_new:
-            if size == len(above):
-                return size + 1
-            paths[2 * number + 1, size] = paths[2 * number + 2, size] = features[number]
-            most = max(most, size + 1)
+        above, feature = paths[splits[number].node], column_features[splits[number].column]
+        size, is_new = above[width], roles[feature] == LINEAR
+        for term in range(size):
+            paths[2 * number + 1, term] = paths[2 * number + 2, term] = above[term]
+            is_new &= above[term] != feature
+        if size == FLATTENS or roles[feature] == FLATTENS:
+            size = FLATTENS
+        elif is_new:
+            if size == width:
+                return width + 1
+            paths[2 * number + 1, size] = paths[2 * number + 2, size] = feature
+            size += 1
+        paths[2 * number + 1, width] = paths[2 * number + 2, width] = size
+        above[width] = _IS_SPLIT
+    for path in paths:
+        if path[width] != _IS_SPLIT:
+            for term in range(width):
+                by_leaf[leaf, term] = path[term] if term < path[width] else -1
+            leaf, most = leaf + 1, max(most, path[width])
     return most
+
+
+@brief_kernel
+def largest_leaf(rows: np.ndarray, edges: np.ndarray) -> int:
+    """The most rows in a leaf, or -1 if a row or an edge is out of range."""
+    is_wrong, most = edges[0] != 0 or edges[len(edges) - 1] != len(rows), 0
+    for i in range(len(rows)):
+        is_wrong |= rows[i] >= len(rows)
+    for place in range(2, len(edges), 2):
+        is_wrong |= not edges[place - 2] <= edges[place - 1] <= edges[place]
+        most = max(most, edges[place] - edges[place - 2])
+    return -1 if is_wrong else most
 
 
 @summing_inner

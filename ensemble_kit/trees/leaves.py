@@ -112,12 +112,20 @@ def sample_leaf_rows(
 
 @kernel
 def list_rows(
-    indices: np.ndarray, leaf_spans: np.ndarray, leaves: np.ndarray, rows: np.ndarray, edges: np.ndarray
+    indices: np.ndarray,
+    leaf_spans: np.ndarray,
+    leaves: np.ndarray,
+    n_kinds: int,
+    rows: np.ndarray,
+    edges: np.ndarray,
 ) -> None:
-    """Write the in-bag rows of each of those leaves in turn, and the edges between the leaves."""
-    for i, leaf in enumerate(leaves):
+    """Write the in-bag rows of each of those leaves in turn, and the edges between the leaves.
+
+    If `n_kinds` is 2, each leaf's out-of-bag rows follow its others, after an edge of their own.
+    """
+    for i in range(n_kinds * len(leaves)):
         edges[i + 1] = edges[i]
-        for span in leaf_spans[leaf, ::2]:
+        for span in leaf_spans[leaves[i // n_kinds], i % n_kinds :: 2]:
             some, listed = indices[span[0] : span[1]], rows[edges[i + 1] :]
             for place in range(len(some)):
                 listed[place] = some[place]

@@ -12,6 +12,7 @@ from sklearn.linear_model import Ridge
 import ensemble_kit as ek
 from ensemble_kit import protocols, toolkit
 from ensemble_kit.testing import check_learner
+from ensemble_kit.trees.predict.packed import pack
 from tests.estimators import answers
 from tests.mixed_table import as_labels, mixed_table
 
@@ -86,6 +87,15 @@ def test_each_level_of_an_oblivious_tree_has_one_split():
         assert len(set(level[["column", "threshold"]].tolist())) == 1
 
 
+def test_a_split_that_repeats_its_parent_is_predicted_in_turn():
+    data = ek.DecisionStump().fit(X, Y > 15).read(X)
+    tree = protocols.Tree.from_nodes(
+        data.schema, left=[1, 3, 5, -1, -1, -1, -1], right=[2, 4, 6, -1, -1, -1, -1], features=0,
+        thresholds=0.5, values=np.arange(7)[:, None], weights=1,
+    )  # fmt: skip
+    assert np.array_equal(pack([tree], [1.0], [0]).output(data)[:, 0], np.where(X[:, 0] > 0.5, 6, 3))
+
+
 ENSEMBLES = {
     "boosting": lambda tree: ek.GradientBoostingRegressor(
         tree, n_estimators=12, subsample=0.7, learning_rate=0.4
@@ -96,6 +106,7 @@ ENSEMBLES = {
     "classes": lambda tree: ek.GradientBoostingClassifier(tree, n_estimators=8, learning_rate=0.4),
     "bagging": lambda tree: ek.BaggingRegressor(tree, n_estimators=6),
     "adaboost": lambda tree: ek.AdaBoostRegressor(tree, n_estimators=6),
+    "stacking": lambda tree: ek.StackingRegressor([("one", tree), ("line", ek.LinearRegressor())], cv=2),
     "voting": lambda tree: ek.VotingRegressor(
         [("one", tree), ("other", clone(tree).set_params(max_depth=8))]
     ),
@@ -113,7 +124,7 @@ def test_it_learns_in_every_ensemble_with_the_same_bits_on_any_threads(cls, name
     assert np.array_equal(answers(one, table), answers(ek.load(tmp_path / "model"), table))
     # A large batch and a small one are predicted by different kernels.
     assert np.array_equal(answers(one, table)[:20], answers(one, table[:20]))
-    if name not in ("adaboost", "classes"):
+    if name not in ("adaboost", "classes", "stacking"):
         explained = one.expected_value_ + one.shap_values(table[:20]).sum(axis=1)
         np.testing.assert_allclose(explained, one.predict(table[:20]), atol=1e-6)
 

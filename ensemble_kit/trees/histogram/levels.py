@@ -15,12 +15,12 @@ from ensemble_kit.jit.compiling import inline, inner, kernel, view
 from ensemble_kit.jit.instructions import flatten
 from ensemble_kit.jit.memory import record_dtype
 from ensemble_kit.jit.spinning import shared
-from ensemble_kit.jit.vectors import join, load, store
+from ensemble_kit.jit.vectors import join, lane_of, load, store
 from ensemble_kit.trees.growth import splitmix64
 from ensemble_kit.trees.histogram.building import build_dense, build_sparse, unbundle
 from ensemble_kit.trees.histogram.jobs import fill_default_bin, list_chunk_rows
 from ensemble_kit.trees.histogram.layout import RowLayout
-from ensemble_kit.trees.partition import goes_right, partition
+from ensemble_kit.trees.partition import partition
 from ensemble_kit.trees.quantization import absolute_sums, quantize, scale_for
 from ensemble_kit.trees.records import BinnedDataset, SplitInfo, TreeInputs
 from ensemble_kit.trees.splitting import gain_key, make_bitset, running_sums
@@ -260,14 +260,17 @@ def _add_splits(dataset: BinnedDataset, state: LevelState, first: int) -> None:
     if column.is_set:
         cut.cut = cut.cut & ~1 | cut.missing_right
     for slot in range(n_before):  # The sums on the right.
-        bins, weight, target = state.histograms[slot, first:], 0, 0
-        for code in range(column.n_bins + 1):
-            is_right = goes_right(code, column.is_set, cut.cut, cut.missing_right)
-            weight, target = (
-                weight + is_right * bins[unsigned(code), 0],
-                target + is_right * bins[unsigned(code), 1],
-            )
+        bins, sums = state.histograms[slot, first:], join(0, 0)
+        if column.is_set:
+            for code in range(column.n_bins + 1):
+                sums += load(bins, 2 * code, 2) * (cut.cut >> code & 1)
+        else:
+            sums += load(bins, 0, 2) * cut.missing_right
+            for code in range(cut.cut + 1, column.n_bins + 1):
+                sums += load(bins, 2 * code, 2)
+        weight, target = lane_of(sums, 0), lane_of(sums, 1)
         totals[len(totals) // 2 + slot, 0], totals[len(totals) // 2 + slot, 1] = weight, target
+        is_open &= bins[0, 0] == 0
         lead += 2 * weight - totals[slot, 0]
     if is_open and lead > 0:  # No in-bag row is missing. Those that are follow the heavier side.
         cut.missing_right = 1

@@ -73,13 +73,13 @@ def _join_runs(
     splits["left"] = 2 * (np.arange(len(splits)) - np.repeat(first_split[:-1], np.diff(first_split))) + 1
     words = np.append(sets, 0)[splits["first_word"]] * (splits["n_words"] > 0)
     continues = (splits["node"][1:] == splits["node"][:-1] + 1) & (splits["n_words"][1:] <= 1)
-    # A run stays within one level, since a node must exist before the run that splits it.
-    depths = np.zeros(len(splits), dtype=np.int64)
+    tests = words.astype(np.int64) << 31 | splits["slot"]
+    tests = np.where(
+        splits["n_words"] > 0, tests, ~(tests << 9 | 2 * splits["cut"].astype(int) | splits["missing_right"])
+    )
     parents = np.arange(len(splits)) - splits["left"] // 2 + (splits["node"].astype(int) - 1) // 2
-    while not np.array_equal(deeper := np.where(splits["node"] > 0, depths[parents] + 1, 0), depths):
-        depths = deeper
-    for test in (splits["slot"], splits["cut"], splits["missing_right"], words, depths):
-        continues &= test[1:] == test[:-1]
+    # A node must exist before the run that splits it, so one that repeats its parent's test starts a run.
+    continues &= (tests[1:] == tests[:-1]) & (tests != tests[parents])[1:]
     starts = np.flatnonzero(np.append(True, ~continues)[: len(splits)])
     runs = splits[starts]
     runs["n_nodes"] = np.diff(starts, append=len(splits))
