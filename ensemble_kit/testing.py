@@ -22,9 +22,14 @@ _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 def check_learner(learner: Any) -> None:
     """Raise an `AssertionError` that says in plain words what the learner gets wrong, if anything.
 
-    It fits copies on a small array of numbers, and finds out by trying whether they classify or regress.
-    A fast learner's trainer is also given tasks of each kind.
+    Parameters
+    ----------
+    learner : plain or fast learner
+        Copies are fitted on a small array of numbers, which shows whether they classify or regress. A fast
+        learner's trainer is also given tasks of each kind.
 
+    Examples
+    --------
     >>> from sklearn.tree import DecisionTreeRegressor
     >>> check_learner(DecisionTreeRegressor())
     """

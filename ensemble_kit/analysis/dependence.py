@@ -26,13 +26,27 @@ def partial_dependence(
     grid_resolution: int = 100,
     sample_weight: ArrayLike | None = None,
 ) -> Bunch:
-    """The mean prediction when every row of `X` is given the same value of a feature, for a grid of values.
+    """The mean prediction when every row is given the same value of a feature, for a grid of values.
 
-    `features` is a name or a position in training order, or a list of them. A grid holds values that `X` has:
-    all of them or, beyond `grid_resolution`, evenly spaced quantiles or the most common categories.
+    Parameters
+    ----------
+    model : estimator
+        A fitted model.
+    X : table
+        The rows to average over.
+    features : name, position or list of them
+        The features to vary. Positions are in training order.
+    grid_resolution : int
+        A grid holds values that `X` has: all of them or, beyond this many, evenly spaced quantiles or the
+        most common categories.
+    sample_weight : array, optional
+        A weight for each row.
 
-    As in scikit-learn, the result has `grid_values`, an array for each feature, and `average`, with an axis
-    for the outputs and one for each feature. For two classes the one output is the second's probability.
+    Returns
+    -------
+    Bunch
+        As in scikit-learn: `grid_values`, an array for each feature, and `average`, with an axis for the
+        outputs and one for each feature. For two classes the one output is the second's probability.
     """
     if not hasattr(model, "read"):
         raise TypeError(f"partial_dependence takes a model of ensemble_kit, not a {type(model).__name__}.")

@@ -24,13 +24,15 @@ from ensemble_kit.trees.tree_sum import TreeSum
 
 @estimator_class
 class Boosting(Ensemble):
-    """A sequential `Ensemble` with validation. Besides its settings:
+    """An `Ensemble` whose members come one after another, with validation and early stopping.
 
-    n_iter_no_change, tol : stop after that many rounds in which the validation loss has not fallen by more
-        than `tol`, and keep the best round.
-    validation_fraction, cv : the share of rows held out for that, or a splitter whose last split does.
     scoring : a scikit-learn scorer or its name. It is recorded in `history_`, and stopping follows it in
         place of the loss.
+    n_iter_no_change : stop after this many rounds with no fall in validation loss, and keep the best round.
+    tol : a fall in the validation loss of no more than this counts as none.
+    validation_fraction : the share of rows that is held out for validation, unless `fit` gets `X_val`.
+    cv : a splitter whose last split holds the rows out instead, such as `TimeSeriesSplit()`.
+    n_estimators_ : the rounds that were kept.
     """
 
     n_iter_no_change: int | None = setting(default=None, allowed=NONE | integer(1))

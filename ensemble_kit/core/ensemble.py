@@ -58,16 +58,16 @@ class Ensemble(Explainable, Estimator):
 
     Hooks run on a private copy of the ensemble, so they may set fitted attributes on `self`.
 
-    Parameters
-    ----------
     estimator : the learner that each member is a copy of; None for the algorithm's own.
     n_estimators : how many members to fit.
     warm_start : keep the members of the last fit, and add more up to `n_estimators`.
-    random_state : one seed gives the same bits for any `n_jobs`.
     n_jobs : threads; None for the cores that this process may use, -2 for all but one.
     verbose : show a progress bar.
-    categorical_features : names, positions or a mask of the columns whose numbers are category codes.
     callback : called with a `Round` after each member. It ends the fit by returning True.
+    estimators_ : the members, one for each round. Each predicts from your own `X`.
+    feature_importances_ : each feature's share of the gain, if the members have importances.
+    history_ : a dict of arrays with a value for each round: "weight", and any losses and errors.
+    seed_ : the seed that was used. Pass it as `random_state` to repeat an unseeded fit.
     """
 
     estimator: Learner | None = setting(default=None, allowed=NONE | LEARNER, kw_only=False)

@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import Tags, get_tags
 
+from ensemble_kit.core.docstrings import assemble_docstring
 from ensemble_kit.core.learner_settings import (
     constructor_arguments,
     make_copyable,
@@ -24,11 +25,13 @@ from ensemble_kit.data.schema import Schema
 Class = TypeVar("Class", bound=type)
 
 
-@dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(setting, attrs.field))
+@dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(setting, fitted, attrs.field))
 def estimator_class(cls: Class) -> Class:
     """Make a class's annotated attributes its keyword-only settings."""
     # With slots, pickle would drop the fitted state; with eq, a fitted model would equal an unfitted one.
-    return attrs.define(slots=False, eq=False, repr=False, kw_only=True, on_setattr=attrs.setters.NO_OP)(cls)
+    attrs.define(slots=False, eq=False, repr=False, kw_only=True, on_setattr=attrs.setters.NO_OP)(cls)
+    assemble_docstring(cls)
+    return cls
 
 
 def with_several_labels(tags: Tags) -> Tags:
@@ -46,6 +49,16 @@ def takes_several_outputs(estimator: object) -> bool:
 
 @estimator_class
 class Estimator(BaseEstimator):
+    """The base of every ensemble and learner.
+
+    random_state : one seed gives the same bits, for any number of threads.
+    categorical_features : names, positions or a mask of the columns whose numbers are category codes.
+    class_weight : "balanced", or a weight for each label. It multiplies the rows' weights.
+    classes_ : the labels, in the order of the columns of `predict_proba`.
+    n_features_in_ : the number of columns in training.
+    feature_names_in_ : their names, if all were text.
+    """
+
     schema_: Schema = fitted()
     classes_: np.ndarray = fitted()
     n_features_in_: int = fitted()

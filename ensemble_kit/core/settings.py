@@ -98,9 +98,12 @@ def setting(*, default: Any, allowed: Allowed, kw_only: bool = True) -> Any:
     return attrs.field(default=default, kw_only=kw_only, metadata={"allowed": allowed})
 
 
-def fitted() -> Any:
-    """An attribute that exists only after `fit`, or a setting of the base class that does not apply."""
-    return attrs.field(init=False)
+def fitted(*, init: Literal[False] = False) -> Any:
+    """An attribute that exists only after `fit`, or a setting of the base class that does not apply.
+
+    Editors read `init`, and so leave it out of the signature.
+    """
+    return attrs.field(init=init)
 
 
 def check_settings(estimator: Any) -> None:

@@ -21,10 +21,23 @@ def fit(
     model: Model, X: Any, y: Any, sample_weight: Any = None, *, X_val: Any = None, y_val: Any = None,
     sample_weight_val: Any = None, client: Client | None = None,
 ) -> Model:  # fmt: skip
-    """Fit gradient boosting, bagging or a forest on Dask DataFrames or Arrays, and return the model.
+    """Fit a model in place on rows that stay on the workers of a cluster.
 
-    The rows stay on the workers of `client`, by default the current one. The model is an ordinary one, and
-    is left as it was if the fit fails. `X_val`, `y_val` and `sample_weight_val` are gradient boosting's.
+    Parameters
+    ----------
+    model : gradient boosting, bagging or a forest
+        It is left as it was if the fit fails.
+    X, y, sample_weight : Dask DataFrame, Series or Array
+        Their rows match by position.
+    X_val, y_val, sample_weight_val : Dask DataFrame, Series or Array, optional
+        Validation rows, for gradient boosting.
+    client : distributed.Client, optional
+        By default the current one.
+
+    Returns
+    -------
+    estimator
+        The model, which is an ordinary one.
     """
     check_model(model)
     with model.draft() as draft:

@@ -14,9 +14,21 @@ from ensemble_kit.jit.parallel import threads
 
 
 def predict(model: Any, X: Any, method: str = "predict") -> Any:
-    """`model.predict(X)`, or another `method` such as "predict_proba", as a lazy collection.
+    """Predict for a Dask collection, lazily.
 
-    An Array gives an Array. A DataFrame gives a Series with its index or, for several outputs, a frame.
+    Parameters
+    ----------
+    model : estimator
+        Any fitted model.
+    X : Dask DataFrame or Array
+        The rows.
+    method : str
+        The model's method, such as "predict_proba".
+
+    Returns
+    -------
+    Dask collection
+        An Array for an Array. For a DataFrame, a Series with its index or, for several outputs, a frame.
     """
     check_is_fitted(model)
     X = whole_rows(X, "X")

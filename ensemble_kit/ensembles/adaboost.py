@@ -19,6 +19,14 @@ _LEAST_ERROR = 1e-16
 
 @estimator_class
 class _AdaBoost(Boosting):
+    """What both forms of AdaBoost share.
+
+    n_estimators : the most rounds.
+    learning_rate : multiplies each member's vote. A lower rate needs more rounds.
+    estimator_weights_ : each member's vote.
+    estimator_errors_ : each member's weighted error on the training rows.
+    """
+
     n_estimators: int = setting(default=50, allowed=integer(1))
     learning_rate: float = setting(default=1.0, allowed=number("(0, inf)"))
 
@@ -64,10 +72,10 @@ class AdaBoostClassifier(Classifier, _AdaBoost):
 
     A member with weighted error e votes with alpha = (ln((1 - e) / e) + ln(classes - 1)) / 2, and the rows
     that it got wrong become exp(2 alpha) times as heavy as the others. `decision_function` is the plain sum
-    of the votes. Besides `Ensemble`'s settings:
+    of the votes.
 
-    learning_rate : multiplies each vote.
     target_error : stop once the ensemble's training error is at most this.
+    estimator : any classifier. None is a `DecisionStump`.
 
     >>> X, y = [[1, 2.1], [2, 1.1], [1.3, 1], [1, 1], [2, 1]], [1, 1, -1, -1, 1]
     >>> AdaBoostClassifier(DecisionStump(n_steps=10), target_error=0).fit(X, y).estimator_weights_.round(3)
@@ -136,11 +144,10 @@ def _vote_scale(n_classes: int, total_vote: np.ndarray) -> np.ndarray | float:
 class AdaBoostRegressor(Regressor, _AdaBoost):
     """AdaBoost.R2 (Drucker, 1997). The prediction is the members' weighted median.
 
-    Each member learns from a draw of rows by weight. A row's loss is its error over the largest error.
-    Besides `Ensemble`'s settings:
+    Each member learns from a draw of rows by weight.
 
-    learning_rate : multiplies each vote.
-    loss : "linear", "square" or "exponential": what is made of that share.
+    estimator : any regressor. None is a tree of depth 3.
+    loss : what is made of a row's error over the largest error.
 
     >>> X, y = [[i] for i in range(40)], [0] * 20 + [10] * 20
     >>> AdaBoostRegressor(random_state=0).fit(X, y).predict([[5], [35]])

@@ -53,12 +53,14 @@ class _Chosen:
 
 @estimator_class
 class AutoEnsemble(NamedEnsemble):
-    """Ensemble selection (Caruana et al., 2004). Besides `NamedEnsemble`'s settings:
+    """Ensemble selection (Caruana et al., 2004).
 
     estimators : more candidates, as (name, learner) pairs. A default's name replaces it, or "drop"s it.
     scoring : a scikit-learn scorer or its name, which the blend maximises. None is log loss or squared error.
     cv : a number of shuffled folds, a splitter, or (train, test) pairs. None sizes them to the table.
     time_limit : seconds. The fit ends by then with the best blend so far.
+    weights_ : the weight of each chosen candidate, by name.
+    leaderboard_ : a data frame with the score of the blend and of each candidate.
     """
 
     scoring: Scoring = setting(default=None, allowed=SCORING)
@@ -218,11 +220,21 @@ class AutoEnsemble(NamedEnsemble):
 
 @estimator_class
 class AutoEnsembleClassifier(Classifier, AutoEnsemble):
-    """See `AutoEnsemble`. The probabilities are the weighted mean of the chosen models'."""
+    """The best classifier in one call: different models on shared folds, blended by greedy selection.
+
+    The result is the weighted mean of the chosen models, each fitted on all rows (Caruana et al., 2004).
+
+    oof_decision_function_ : held-out probabilities of the blend, under weights that other folds chose.
+    """
 
     class_weight: ClassWeight = setting(default=None, allowed=CLASS_WEIGHT)
 
 
 @estimator_class
 class AutoEnsembleRegressor(Regressor, AutoEnsemble):
-    """See `AutoEnsemble`. The prediction is the weighted mean of the chosen models'."""
+    """The best regressor in one call: different models on shared folds, blended by greedy selection.
+
+    The result is the weighted mean of the chosen models, each fitted on all rows (Caruana et al., 2004).
+
+    oof_prediction_ : the blend's predictions for held-out rows, under weights that other folds chose.
+    """

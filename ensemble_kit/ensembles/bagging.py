@@ -46,16 +46,19 @@ BOOTSTRAP = BOOLEAN | one_of("auto", "unique", "partition", "balanced") | having
 
 @estimator_class
 class Bagging(Bagged, RoutingEnsemble):
-    """Bootstrap aggregating (Breiman, 1996). Besides `Ensemble`'s settings:
+    """Bootstrap aggregating (Breiman, 1996).
 
     bootstrap : True draws rows with replacement and False without. "unique" draws with replacement and drops
         the repeats, "partition" gives each member a part of its own, and "balanced" draws equally from each
         class. Or pass a `Sampler`. "auto" is True if the rows' weights differ, and False if not. Heavier
         rows are drawn more often, unless a member gets all rows, a partition's or a `Sampler`'s.
-    max_samples, max_features : how many rows and features each member draws: a count or a share. With
-        replacement, the share of rows may be above 1.
     bootstrap_features : draw the features with replacement. A member gets each one that was drawn once.
     oob_score : score each row by the members that did not draw it. True, or a metric(y, predicted).
+    estimator : any learner, another ensemble included. None is a full tree.
+    max_samples : how many rows each member draws: a count or a share, which may be above 1 with replacement.
+        None is as many as there are.
+    max_features : how many features each member draws: a count or a share.
+    oob_score_ : the out-of-bag accuracy, R² or metric, if `oob_score` is set.
     """
 
     bootstrap: Bootstrap = setting(default=True, allowed=BOOTSTRAP)
@@ -152,10 +155,12 @@ class Bagging(Bagged, RoutingEnsemble):
 
 @estimator_class
 class BaggingClassifier(Classifier, Bagging):
-    """See `Bagging`. `voting="soft"` averages the members' probabilities; "hard" counts their labels.
+    """Bagging (Breiman, 1996): each member learns from its own draw of rows, and all have an equal vote.
 
     class_weight : "balanced", or a weight for each label. It multiplies the rows' weights. With
         "balanced_subsample", the classes weigh the same within each member's own draw.
+    voting : "soft" averages the members' probabilities, and "hard" counts their labels.
+    oob_decision_function_ : each training row's out-of-bag probabilities, or NaN if every member drew it.
 
     >>> X, y = [[0], [1], [2], [7], [8], [9]], ["low"] * 3 + ["high"] * 3
     >>> BaggingClassifier(random_state=0).fit(X, y).predict([[1], [8]])
@@ -227,7 +232,11 @@ class BaggingClassifier(Classifier, Bagging):
 
 @estimator_class
 class BaggingRegressor(Regressor, Bagging):
-    """See `Bagging`. The prediction is the members' mean, for one target or several.
+    """Bagging (Breiman, 1996): the mean of members that each learn from their own draw of rows.
+
+    It takes one target or several.
+
+    oob_prediction_ : each training row's out-of-bag prediction, or NaN if every member drew it.
 
     >>> X, y = [[i] for i in range(40)], [0] * 20 + [10] * 20
     >>> BaggingRegressor(random_state=0).fit(X, y).predict([[5], [35]])

@@ -49,7 +49,7 @@ class _Forest(TreeSettings):
 
 @estimator_class
 class RandomForestClassifier(_Forest, BaggingClassifier):
-    """A random forest (Breiman, 2001). It takes `Bagging`'s settings and `TreeSettings`.
+    """A random forest (Breiman, 2001): bagged trees that try random features at each node.
 
     criterion : the impurity that splits lower: "gini", or "entropy" in bits, also called "log_loss".
 
@@ -66,7 +66,7 @@ class RandomForestClassifier(_Forest, BaggingClassifier):
 
 @estimator_class
 class RandomForestRegressor(_Forest, BaggingRegressor):
-    """A random forest (Breiman, 2001). It takes `Bagging`'s settings and `TreeSettings`.
+    """A random forest (Breiman, 2001): bagged trees that try random features at each node.
 
     criterion : "squared_error", or "friedman_mse", which gives the same trees.
 
@@ -112,8 +112,10 @@ class RandomForestRegressor(_Forest, BaggingRegressor):
 
 @estimator_class
 class ExtraTreesClassifier(RandomForestClassifier):
-    """Extremely randomised trees (Geurts et al., 2006): one random cut a feature, on all rows or,
-    if their weights differ, on a draw by weight."""
+    """Extremely randomised trees (Geurts et al., 2006): each feature offers one random cut.
+
+    Each tree learns from all rows or, if their weights differ, from a draw by weight.
+    """
 
     bootstrap: Any = setting(default="auto", allowed=BOOTSTRAP)
     splitter = "random"
@@ -123,8 +125,10 @@ class ExtraTreesClassifier(RandomForestClassifier):
 
 @estimator_class
 class ExtraTreesRegressor(RandomForestRegressor):
-    """Extremely randomised trees (Geurts et al., 2006): one random cut a feature, on all rows or,
-    if their weights differ, on a draw by weight."""
+    """Extremely randomised trees (Geurts et al., 2006): each feature offers one random cut.
+
+    Each tree learns from all rows or, if their weights differ, from a draw by weight.
+    """
 
     bootstrap: Any = setting(default="auto", allowed=BOOTSTRAP)
     splitter = "random"

@@ -118,7 +118,10 @@ def _loss_has(method: str) -> Callable[["GradientBoostingRegressor"], bool]:
 
 @estimator_class
 class GradientBoostingRegressor(Regressor, GradientBoosting):
-    """See `GradientBoosting`.
+    """Gradient boosting (Friedman, 2001): each member learns the gradient of the loss so far.
+
+    With no arguments it chooses its own rounds and settings. Whatever you give is obeyed exactly.
+    A 2-D `y` is several targets.
 
     loss : "squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma", "tweedie",
         a distribution ("normal", "lognormal" or "negative_binomial"), or an object.
@@ -173,7 +176,10 @@ class GradientBoostingRegressor(Regressor, GradientBoosting):
 
 @estimator_class
 class GradientBoostingClassifier(Classifier, GradientBoosting):
-    """See `GradientBoosting`. A 2-D `y` of 0 and 1 is several labels.
+    """Gradient boosting (Friedman, 2001): each member learns the gradient of the loss so far.
+
+    With no arguments it chooses its own rounds and settings. Whatever you give is obeyed exactly.
+    A 2-D `y` of 0 and 1 is several labels.
 
     loss : "log_loss" (softmax for more than two classes), "exponential", or an object.
 

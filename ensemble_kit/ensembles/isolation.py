@@ -22,12 +22,14 @@ from ensemble_kit.protocols import Data, Learner
 
 @estimator_class
 class IsolationForest(OutlierMixin, Bagged):
-    """Finds outliers, with no target. Besides `Ensemble`'s settings:
+    """An isolation forest (Liu, Ting and Zhou, 2008): finds outliers, with no target.
 
     max_samples : how many rows each tree draws, by weight: a count, a share, or "auto" for 256. At most all.
     max_features : how many features each tree draws: a count or a share.
     bootstrap : draw rows with replacement.
     contamination : the share of the training rows to call outliers, or "auto" for the paper's threshold.
+    max_samples_ : the rows that each tree drew.
+    offset_ : the `score_samples` below which a row is an outlier.
 
     >>> X = [[size, "usual"] for size in [4, 5, 6] * 30] + [[40, "odd"]]
     >>> IsolationForest(contamination=0.01, random_state=0).fit(X).predict([[5, "usual"], [50, "odd"]])

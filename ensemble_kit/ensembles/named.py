@@ -24,10 +24,11 @@ def _are_pairs(value: Any) -> bool:
 
 @estimator_class
 class NamedEnsemble(Ensemble):
-    """`estimators` lists (name, learner) pairs, and `name__setting` tunes one. A learner may be "drop".
+    """An ensemble of different learners.
 
-    A learner that is fitted already is used as it is if wrapped in `sklearn.frozen.FrozenEstimator`.
-    A `random_state` that a learner was given stands; one that is None follows the ensemble's.
+    estimators : (name, learner) pairs. `name__setting` tunes one, and a learner may be "drop". One that is
+        wrapped in `sklearn.frozen.FrozenEstimator` is used as it is. A learner's own `random_state` stands.
+    named_estimators_ : the members, by name.
     """
 
     estimators: Any = setting(

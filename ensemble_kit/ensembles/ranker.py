@@ -22,14 +22,14 @@ from ensemble_kit.protocols import Data
 
 @estimator_class
 class GradientBoostingRanker(GradientBoosting):
-    """Learns scores that order the rows of a query by relevance. It takes gradient boosting's settings, and:
+    """LambdaMART: gradient boosting of scores that order the rows of a query by relevance.
+
+    Validation and `subsample` take whole queries.
 
     ndcg_at : how many places at the top of a query count, in `fit` and `score`; None for all.
     gain : what a row of relevance y is worth: "exponential" is 2**y - 1, and "linear" is y.
     scoring : "ndcg", or a scorer, which gets `groups` if it has that argument. The loss in `history_` is
         1 - NDCG, so stopping follows NDCG by default.
-
-    Validation and `subsample` take whole queries.
 
     >>> X, y, queries = [[1], [2], [3], [2], [4]], [0, 1, 2, 0, 3], ["a", "a", "a", "b", "b"]
     >>> model = GradientBoostingRanker().fit(X, y, groups=queries)

@@ -48,13 +48,14 @@ def _method_of(member: Member) -> str:
 
 @estimator_class
 class Stacking(TransformingEnsemble):
-    """Stacked generalisation (Wolpert, 1992). Besides `NamedEnsemble`'s settings:
+    """Stacked generalisation (Wolpert, 1992).
 
     final_estimator : learns from the members' held-out probabilities or values. A classifier that has no
         probabilities gives its `decision_function`, or else its labels, one-hot.
     cv : a number of folds, a splitter, or (train, test) pairs. Rows that no fold tests, as in a time-series
         split, are not shown to the final learner. "prefit" takes members fitted already, on other rows.
     passthrough : also show the final learner the columns of `X`.
+    final_estimator_ : the fitted final learner.
     """
 
     final_estimator: Any = setting(default=None, allowed=NONE | LEARNER)
@@ -191,7 +192,9 @@ class Stacking(TransformingEnsemble):
 
 @estimator_class
 class StackingClassifier(Classifier, Stacking):
-    """See `Stacking`. The default final learner is a logistic regression on the members' log-odds.
+    """Stacking (Wolpert, 1992): a final learner combines different learners, from their held-out output.
+
+    By default it is a logistic regression on the members' log-odds.
 
     stack_method : the method of each member that the final learner learns from. "auto" is the first that it
         has of "predict_proba", "decision_function" and "predict". Labels are given one-hot.
@@ -275,7 +278,10 @@ class StackingClassifier(Classifier, Stacking):
 
 @estimator_class
 class StackingRegressor(Regressor, Stacking):
-    """See `Stacking`. The default final learner is a lightly penalised `LinearRegressor`."""
+    """Stacking (Wolpert, 1992): a final learner combines different learners, from their held-out output.
+
+    By default it is a lightly penalised `LinearRegressor`.
+    """
 
     def _default_final(self, members: list[Member], outputs: np.ndarray) -> Any:
         return LinearRegressor(l2_regularization=0.1)

@@ -38,13 +38,13 @@ _LOSSES: dict[str, Callable[[], SurvivalObjective]] = {"cox": Cox, "aft": Accele
 
 @estimator_class
 class GradientBoostingSurvival(GradientBoosting):
-    """`predict` is a risk, higher for sooner. It takes gradient boosting's settings, and:
+    """Gradient boosting for censored times. `predict` is a risk, higher for sooner.
+
+    `y` has the columns "event" and "time": a data frame, a dict, or scikit-survival's structured array.
 
     loss : "cox" for proportional hazards, where the risk is the log hazard ratio; "aft" for log-normal
         times, where the median time is exp(-risk); or a `SurvivalObjective`.
     scoring : "concordance", or a scorer, which gets `y` as a structured array.
-
-    `y` has the columns "event" and "time": a data frame, a dict, or scikit-survival's structured array.
 
     >>> X, y = [[i] for i in range(40)], {"event": [1, 1, 1, 0] * 10, "time": range(1, 41)}
     >>> model = GradientBoostingSurvival(n_estimators=50).fit(X, y)

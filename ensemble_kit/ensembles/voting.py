@@ -24,6 +24,11 @@ from ensemble_kit.protocols import Task
 
 @estimator_class
 class _Voting(TransformingEnsemble):
+    """What both kinds of vote share.
+
+    weights : a weight for each learner. None is equal weights.
+    """
+
     weights: ArrayLike | None = setting(default=None, allowed=NONE | COLLECTION)
 
     def start(self, run: Run[dict[str, float]]) -> None:
@@ -39,9 +44,10 @@ class _Voting(TransformingEnsemble):
 
 @estimator_class
 class VotingClassifier(Classifier, _Voting):
-    """See `NamedEnsemble`. `voting="hard"` counts labels, and "soft" averages probabilities, by `weights`.
+    """A weighted vote of different classifiers, each fitted on all rows.
 
     flatten_transform : whether `transform` of a soft vote gives one table, or one for each member.
+    voting : "hard" counts labels, and "soft" averages probabilities.
 
     >>> from ensemble_kit import DecisionStump, DecisionTreeClassifier
     >>> learners = [("stump", DecisionStump()), ("tree", DecisionTreeClassifier())]
@@ -84,7 +90,7 @@ class VotingClassifier(Classifier, _Voting):
 
 @estimator_class
 class VotingRegressor(Regressor, _Voting):
-    """See `NamedEnsemble`. The prediction is the members' mean, by `weights`.
+    """The weighted mean of different regressors, each fitted on all rows.
 
     >>> from ensemble_kit import DecisionTreeRegressor, LinearRegressor
     >>> model = VotingRegressor([("line", LinearRegressor()), ("tree", DecisionTreeRegressor())])

@@ -18,9 +18,14 @@ __all__ = ["ModelFileError", "load", "save"]
 
 
 def save(model: object, path: str | os.PathLike[str]) -> None:
-    """Write a fitted model. If that fails at any point, a file that was at `path` stays whole.
+    """Write a fitted model. Everything is kept but `callback`, which belongs to one fit.
 
-    Everything is kept but `callback`, which belongs to one fit.
+    Parameters
+    ----------
+    model : estimator
+        A fitted model, or a pipeline that holds one.
+    path : str or path
+        If the writing fails at any point, a file that was there stays whole.
     """
     if not hasattr(model, "predict") or isinstance(model, type):
         raise TypeError(f"save(model, path) takes a fitted model first, not a {type(model).__name__}.")
@@ -32,10 +37,19 @@ def save(model: object, path: str | os.PathLike[str]) -> None:
 
 
 def load(path: str | os.PathLike[str], trusted: Iterable[object] = ()) -> Any:
-    """Read a model that `save` wrote. It predicts the same bits, and can warm-start.
+    """Read a model that `save` wrote. No code in the file is run, and any fault raises `ModelFileError`.
 
-    No code in the file is run. If the model holds a learner, loss or other object that is not built in,
-    `trusted` must list its class, or the class's full name. Any fault in the file raises `ModelFileError`.
+    Parameters
+    ----------
+    path : str or path
+        The file.
+    trusted : list of classes or full names
+        The learners, losses and other classes in the file that are not built in.
+
+    Returns
+    -------
+    estimator
+        It predicts the same bits as the saved one, and can warm-start.
     """
     trust = Trust(trusted)
     with open(path, "rb") as file:

@@ -22,11 +22,19 @@ from ensemble_kit.trees.tree_sum import NotASumOfTrees
 
 
 def to_onnx(model: Estimator) -> onnx.ModelProto:
-    """A graph that gives a regressor's `prediction`, or a classifier's `label` and `probabilities`.
+    """Export a model as an ONNX graph.
 
-    A model that was fitted on an array takes one input, `X`. One fitted on a data frame takes an (n, 1)
-    input for each column. Numbers are doubles, and text is strings. A model that cannot be expressed raises
-    a `ValueError` that names the part at fault.
+    Parameters
+    ----------
+    model : estimator
+        A fitted model. One that cannot be expressed raises a `ValueError` that names the part at fault.
+
+    Returns
+    -------
+    onnx.ModelProto
+        It gives a regressor's `prediction`, or a classifier's `label` and `probabilities`. A model that was
+        fitted on an array takes one input, `X`, and one fitted on a data frame an (n, 1) input for each
+        column. Numbers are doubles, and text is strings.
     """
     if hasattr(model, "__sklearn_tags__"):
         check_is_fitted(model)

@@ -24,6 +24,9 @@ from ensemble_kit.protocols import Task
 class Encoded(Scorable, Estimator):
     """Gives `estimator` standardised numbers, with missing values imputed and marked, and categories one-hot.
 
+    estimator : any learner that needs plain, finite numbers.
+    estimator_ : its fitted copy.
+
     >>> from sklearn.neighbors import KNeighborsClassifier
     >>> model = Encoded(KNeighborsClassifier(1)).fit([[1.0, "red"], [None, "blue"], [3.0, "red"]], [0, 1, 0])
     >>> model.predict([[None, "blue"]])

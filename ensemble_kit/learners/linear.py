@@ -21,7 +21,9 @@ MAX_COLUMNS = 10_000  # The normal equations take the square of this in memory, 
 class LinearRegressor(StandaloneRegressor):
     """Weighted least squares on the numbers that `Encoded` gives, so it takes missing values and categories.
 
-    `l2_regularization` penalises the coefficients of those standardised numbers, and not the intercept.
+    l2_regularization : the ridge penalty on the coefficients of the standardised numbers.
+    coef_ : the coefficient of each encoded column, with numbers in your own units.
+    intercept_ : the constant term.
 
     >>> LinearRegressor().fit([[0, "a"], [1, "a"], [0, "b"], [1, "b"]], [1, 3, 11, 13]).predict([[2, "b"]])
     array([15.])

@@ -15,7 +15,7 @@ class LinearTreeRegressor(
     """A tree with a ridge model in each leaf, on the numeric features of the leaf's path.
 
     A leaf holds each feature to the range of its training rows, so the output is bounded. A missing value
-    counts as the leaf's mean. The settings are those of `TreeSettings`, with these defaults and additions:
+    counts as the leaf's mean.
 
     max_leaf_nodes : the most leaves, 31 by default.
     min_samples_leaf : least rows in a leaf, or their share. "auto" is 20, or a tenth of a smaller table.

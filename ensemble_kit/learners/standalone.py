@@ -21,7 +21,10 @@ from ensemble_kit.protocols import Task, Trainer
 
 @estimator_class
 class Standalone(Estimator):
-    """A subclass supplies `prepare`."""
+    """A subclass supplies `prepare`.
+
+    feature_importances_ : each feature's share of the gain.
+    """
 
     categorical_features: Any = setting(default=None, allowed=NONE | COLLECTION)
     member_: Any = fitted()
@@ -69,6 +72,8 @@ class Standalone(Estimator):
 
 
 class StandaloneClassifier(Scorable, ClassifierMixin, Standalone):
+    """Makes a fast learner a classifier that also works alone."""
+
     def predict_proba(self, X: Any) -> np.ndarray | list[np.ndarray]:
         """The probability of each of `classes_`. With several labels, a list of such a table for each."""
         probabilities = self._output(X)

@@ -19,10 +19,10 @@ class DecisionStump(Readable, Explainable, StandaloneClassifier):
 
     Ties go to no split at all, then to the first feature, then to the lowest threshold.
 
-    Parameters
-    ----------
     n_steps : None tries every threshold. k tries the textbook grid: min + j * (max - min) / k, j = -1 to k.
     criterion : "error", or "gini" for the least Gini impurity, which boosts better with many classes.
+    feature_ : the position of the feature that is split.
+    threshold_ : rows at or below it go left. It is NaN for categories: see `rules`.
 
     >>> stump = DecisionStump().fit([[0, 1], [0, 2], [1, 3], [0, 4]], ["a", "a", "b", "b"])
     >>> stump.feature_, stump.threshold_

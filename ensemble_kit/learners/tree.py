@@ -46,12 +46,9 @@ REGRESSION_CRITERION = Allowed(
 class TreeSettings:
     """The settings of a tree, which forests and gradient boosting also take.
 
-    max_depth, max_leaf_nodes : the tree's size. With `max_leaf_nodes`, the best leaf is split first.
-    min_samples_leaf, min_samples_split : least rows in a leaf, and in a node that is split; or their share.
     min_weight_fraction_leaf : least share of the weight in a leaf.
     max_features : how many features each node draws: a count, a share, "sqrt" or "log2".
     max_bins : cut each feature into this many bins first. With None, each node bins its own range of values.
-    l1_regularization, l2_regularization : penalties on the leaf values.
     min_split_gain : a split must lower the penalised, weighted squared error by more than this.
     min_impurity_decrease : a split must lower the impurity by at least this, after multiplying the decrease
         by the node's share of the weight.
@@ -60,6 +57,12 @@ class TreeSettings:
     monotonic_cst : 1, 0 or -1 for each feature, or a dict of them by name or position.
     interaction_cst : groups of features, by name or position; each path stays within one group, and the
         features not listed form another. Or "pairwise" or "no_interactions".
+    max_depth : the most splits on the way to a leaf. None is no limit.
+    max_leaf_nodes : the most leaves. If it is set, the best leaf is split first.
+    min_samples_leaf : the least rows in a leaf: a count or a share.
+    min_samples_split : the least rows in a node that is split: a count or a share.
+    l1_regularization : shrinks each leaf's sum toward 0 by this much.
+    l2_regularization : is added to each leaf's weight, which shrinks its value.
     """
 
     max_depth: Any = setting(default=None, allowed=NONE | integer(1))
@@ -88,6 +91,11 @@ class TreeSettings:
 
 @estimator_class
 class _DecisionTree(TreeSettings, Readable, Explainable):
+    """What both kinds of tree share.
+
+    splitter : with "random", each feature offers one random cut, as in extra trees.
+    """
+
     splitter: str = setting(default="best", allowed=one_of("best", "random"))
     random_state: Any = setting(default=None, allowed=SEED)
     criterion: str = setting(default="squared_error", allowed=REGRESSION_CRITERION)
@@ -136,9 +144,7 @@ class _DecisionTree(TreeSettings, Readable, Explainable):
 
 @estimator_class
 class DecisionTreeClassifier(_DecisionTree, StandaloneClassifier):
-    """A tree whose leaves hold class shares.
-
-    See `TreeSettings`. With `splitter="random"`, each feature offers one random cut, as in extra trees.
+    """A decision tree (Breiman et al., 1984) whose leaves hold class shares.
 
     criterion : the impurity that splits lower: "gini", or "entropy" in bits, also called "log_loss".
     class_weight : "balanced", which goes by each class's number of rows, or a weight for each label. It
@@ -165,10 +171,7 @@ class DecisionTreeClassifier(_DecisionTree, StandaloneClassifier):
 class DecisionTreeRegressor(_DecisionTree, StandaloneRegressor):
     """A least-squares tree, for one target or several. On a gradient, its leaves are Newton steps.
 
-    See `TreeSettings`. With `splitter="random"`, each feature offers one random cut, as in extra trees.
-
     criterion : "squared_error", or "friedman_mse", which gives the same tree.
-
     vector_leaves : in boosting with several outputs, fit one tree for all of them, and not one for each.
 
     >>> DecisionTreeRegressor(max_depth=1).fit([[1], [2], [8], [9]], [0, 1, 10, 11]).predict([[3], [7]])

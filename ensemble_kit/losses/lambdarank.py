@@ -26,7 +26,12 @@ _LEAST_GAP = 0.01
 class LambdaRank:
     """Raises the mean NDCG of the queries in `row_arrays["groups"]`. Its loss is 1 less that mean.
 
-    Only the first `ndcg_at` places count, or all with None. A row's gain is 2**y - 1, or y if "linear".
+    Parameters
+    ----------
+    ndcg_at : int or None
+        How many places count; None for all.
+    gain : "exponential" or "linear"
+        A row's gain is 2**y - 1, or y.
     """
 
     ndcg_at: int | None = 10

@@ -14,8 +14,17 @@ LEAST_PROBABILITY = 1e-12
 
 @attrs.frozen
 class Link:
-    """Called on scores, it gives predictions: `function(scale * scores)`. `to_scores` goes the other way.
+    """Called on scores, it gives predictions. `to_scores` goes the other way.
 
+    Parameters
+    ----------
+    function : "exp", "expit" or "softmax"
+        From scores to predictions.
+    scale : float
+        Multiplies the scores first.
+
+    Examples
+    --------
     >>> Link("expit", scale=2)(np.zeros(1))
     array([0.5])
     """

@@ -23,6 +23,11 @@ class Quantiles:
 
     The first score is the median, and each other is a quantile's distance from it. Few rows lie beyond an
     extreme quantile, so it gains from all that the median learns.
+
+    Parameters
+    ----------
+    levels : sequence of float
+        The quantiles to predict, between 0 and 1.
     """
 
     levels: tuple[float, ...] = attrs.field(converter=_median_first, validator=attrs.validators.min_len(2))

@@ -45,7 +45,13 @@ class RobustState(JointState):
 
 @attrs.frozen
 class Quantile(RobustLoss):
-    """The pinball loss. The prediction is the given quantile."""
+    """The pinball loss.
+
+    Parameters
+    ----------
+    quantile : float
+        The quantile to predict, between 0 and 1.
+    """
 
     quantile: float = attrs.field(default=0.5, validator=_FRACTION)
 
@@ -91,9 +97,14 @@ class AbsoluteError(Quantile):
 
 @attrs.frozen
 class Huber(RobustLoss):
-    """Squared for errors up to `delta`, and absolute beyond.
+    """Squared for small errors, and absolute for large ones (Friedman, 2001).
 
-    With no `delta`, each round uses that `quantile` of the absolute errors (Friedman, 2001).
+    Parameters
+    ----------
+    delta : float, optional
+        The error at which it changes. With None, each round sets it afresh.
+    quantile : float
+        The quantile of the absolute errors that then serves as `delta`.
     """
 
     delta: float | None = attrs.field(

@@ -15,8 +15,14 @@ _SAME_AS_FOR_ONE = ("inverse_link", "link", "max_step", "min_leaf_rows", "hessia
 
 @attrs.frozen
 class MultiTarget:
-    """A loss on each of several targets. Each counts relative to its loss at the start, so that no target
-    outweighs the others because of its unit."""
+    """A loss on each of several targets.
+
+    Parameters
+    ----------
+    loss : Loss
+        It counts for each target relative to its value at the start, so that no target outweighs the others
+        because of its unit.
+    """
 
     loss: Loss | Objective
 
@@ -37,7 +43,13 @@ class MultiTarget:
 
 @attrs.frozen
 class MultiLabel(MultiTarget):
-    """The mean, over several labels, of a loss for two classes."""
+    """The mean of a loss over several labels.
+
+    Parameters
+    ----------
+    loss : Loss
+        A loss for two classes.
+    """
 
     is_robust = True
 

@@ -15,6 +15,15 @@ class NewtonState:
     """Holds the scores of some rows, and turns their derivatives into tasks of Newton steps.
 
     A subclass supplies `derivatives`. Arrays are (n, k), with each column contiguous.
+
+    Parameters
+    ----------
+    objective : Objective
+        The objective whose state this is.
+    data : Data
+        The rows.
+    n_outputs : int
+        The k scores of each row.
     """
 
     def __init__(self, objective: Objective, data: Data, n_outputs: int = 1) -> None:

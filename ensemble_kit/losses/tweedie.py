@@ -12,7 +12,13 @@ from ensemble_kit.losses.links import Link, bounded_exp
 
 @attrs.frozen
 class Tweedie(JointLoss):
-    """Half the Tweedie deviance, less its terms in `y` alone, for amounts that are often 0. Log link."""
+    """Half the Tweedie deviance, less its terms in `y` alone, for amounts that are often 0. Log link.
+
+    Parameters
+    ----------
+    power : float
+        From 1, which is Poisson, to 2, which is gamma.
+    """
 
     power: float = attrs.field(default=1.5, validator=[attrs.validators.ge(1), attrs.validators.le(2)])
     max_step: ClassVar[float] = 5.0

@@ -19,7 +19,11 @@ from ensemble_kit.protocols import Task
 
 @estimator_class
 class Bagged(Ensemble):
-    """`Bagging` describes the settings."""
+    """An ensemble whose members each draw their rows and features.
+
+    estimators_samples_ : the rows that each member drew, with their repeats.
+    estimators_features_ : the features that each member drew.
+    """
 
     bootstrap: Bootstrap = setting(default=False, allowed=BOOLEAN)
     max_samples: float | None = setting(default=None, allowed=NONE | integer(1) | number("(0, 1]"))

@@ -41,19 +41,27 @@ def _tree_setting(*, default: str, name: str) -> Any:
 
 @estimator_class
 class SelfTuning(TreeSettings, Boosting):
-    """Besides `Boosting`'s settings and, for the default tree, `TreeSettings`:
+    """The settings of gradient boosting, and the hooks in which each "auto" becomes a value.
 
     n_estimators : that many rounds, or "auto": a pilot fit finds the rounds on held-out rows, and then all
         rows are fitted. `settings_` shows what each "auto" became, and `n_estimators_` the rounds.
-    learning_rate : multiplies each member.
     subsample : the share of the rows that each round draws.
     init : where the scores start. None is the best constant; or "zero", a number, or a model, fitted or not.
-    offset, exposure : a column of `X` that is added to the score, or whose logarithm is.
     score_shift : added to the scores after the last round. "auto" calibrates quantiles, spreads and totals.
     vector_leaves : with many classes, or several targets or labels: one tree for all in each round, and not
         one for each. "auto" is True if `n_estimators` is "auto" too, unless pilots show that the
         targets or labels do better apart.
     target_loss : stop once the mean training loss is at most this.
+    estimator : any regressor, also in a classifier. None is a tree with the settings below.
+    learning_rate : multiplies each member. A lower rate needs more rounds, and is usually more accurate.
+        "auto" is 0.1 for a given number of rounds, and otherwise as low as about 1,000 trees allow.
+    offset : a column of `X` that is added to the score. Members do not see it.
+    exposure : a column of `X` that multiplies the prediction, under a log link. Members do not see it.
+    max_depth : the most splits on the way to a leaf. "auto" is no limit.
+    max_leaf_nodes : the most leaves. "auto" is 31 for a given number of rounds, and otherwise grows with the
+        rows; it is no limit if `max_depth` is given.
+    settings_ : the value of each setting that may be "auto".
+    loss_ : the loss, as an object.
     """
 
     n_estimators: Any = setting(default="auto", allowed=AUTO | integer(1))

@@ -71,15 +71,28 @@ def read_table(
     drop: str | Sequence[str] = (),
     **options: Any,
 ) -> tuple[pd.DataFrame, pd.Series | None]:
-    """Reads a CSV (or kin), Parquet, spreadsheet, ARFF or libsvm file as `X, y`.
-
-    `target` is a column's name, in any letter case, or its position; with `None`, `y` is `None`. `drop` names
-    columns to leave out. `options` settle what the file leaves open: `separator`, `encoding`, `header`,
-    `sheet`, `decimal`, `dates`, `missing` and `category` (see docs/files.md).
+    """Read a CSV (or kin), Parquet, spreadsheet, ARFF or libsvm file.
 
     Anything left out, such as rows with no target, is reported by a `TableWarning`. Where the file could mean
-    two things, a `TableError` names the column and the line. `X.attrs` records how each column was read.
-    A model fitted on `X` stores that, and `ensemble-kit predict` reads new files in the same way.
+    two things, a `TableError` names the column and the line.
+
+    Parameters
+    ----------
+    path : str or path
+        The file. Its content decides the format.
+    target : str, int or None
+        A column's name, in any letter case, or its position. With None, `y` is None.
+    drop : str or list of str
+        Columns to leave out.
+    **options : keywords
+        These settle what the file leaves open: `separator`, `encoding`, `header`, `sheet`, `decimal`,
+        `dates`, `missing` and `category`. See docs/files.md.
+
+    Returns
+    -------
+    X, y : DataFrame and Series
+        `X.attrs` records how each column was read. A model fitted on `X` stores that, and `ensemble-kit
+        predict` reads new files in the same way.
     """
     roles = Roles(
         target=target, has_target=target is not None, drop=[drop] if isinstance(drop, str) else drop
