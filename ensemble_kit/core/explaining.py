@@ -73,7 +73,7 @@ class Explainable(_WithEstimator):
 
     @property
     def expected_value_(self) -> float | np.ndarray:
-        """What `shap_values` start from: the mean of the leaves, by the training weight that reached each."""
+        """What `shap_values` start from: the mean score of the training rows."""
         mean = self._explainer().mean
         return float(mean[0]) if len(mean) == 1 else mean.copy()
 

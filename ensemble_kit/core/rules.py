@@ -21,7 +21,7 @@ class Node:
     """A node of a described tree. A leaf has no children."""
 
     condition: str  #: what holds for the rows that reach it from its parent; empty for the root
-    weight: float  #: the training weight that reached it; in gradient boosting, the hessian
+    weight: float  #: the training weight that reached it
     values: tuple[float, ...]  #: the class shares or the values; for a split, their mean over its leaves
     prediction: str
     children: tuple["Node", ...] = attrs.field(default=(), repr=False)

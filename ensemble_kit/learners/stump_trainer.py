@@ -6,6 +6,7 @@ import numpy as np
 from ensemble_kit.data.binning import DENSE, SPARSE, bin_columns, threshold_between
 from ensemble_kit.data.dataset import Data
 from ensemble_kit.data.encoding import Encoder, look_up
+from ensemble_kit.jit.elementary import weighted_sum
 from ensemble_kit.jit.memory import plain
 from ensemble_kit.jit.parallel import each, n_threads
 from ensemble_kit.learners.stump_grid import Grid
@@ -186,9 +187,19 @@ class StumpTrainer:
             if out.shape != (n_rows, n_classes):
                 raise ValueError(f"`out` must have shape {n_rows, n_classes}, not {out.shape}.")
             write_outputs(is_right[:n_rows], shares, out.T)
+            leaf_weights = self._row_weights(is_right[:n_rows])
         return Stump(
             self.encoding, splits, _words(in_set), shares, None, leaf_weights, total, plain_threshold=cut[2]
         )
+
+    def _row_weights(self, is_right: np.ndarray) -> np.ndarray:
+        """In boosting, each side keeps its rows' own weight, as a tree's leaves do."""
+        weights = self.data.weights
+        if not self.data.is_weighted:
+            n_right = np.count_nonzero(is_right)
+            return np.array([len(is_right) - n_right, n_right], dtype=np.float32)
+        sides = [weighted_sum(is_right == side, weights) for side in (0, 1)]
+        return np.array(sides, dtype=np.float32)
 
     def replay(self, stump: Stump, out: np.ndarray) -> None:
         out[:] = stump.training_output(self.data, self.encoding, self.statistics)

@@ -31,6 +31,7 @@ from ensemble_kit.trees.node.packing import PackedCodes, pack_codes
 from ensemble_kit.trees.node.random_cuts import make_knots
 from ensemble_kit.trees.pruning import prune
 from ensemble_kit.trees.records import BinnedDataset, TreeInputs
+from ensemble_kit.trees.row_weights import RowWeights
 from ensemble_kit.trees.tree import Tree
 from ensemble_kit.trees.vector_leaves import SKETCH_SIZE, VectorLeaves, newton_steps
 
@@ -78,9 +79,7 @@ class TreeTrainer:
         """A tree and the training rows in each of its leaves, for a learner that fits the leaves itself."""
         tree, leaf_rows = self._fit(task, None, lists_rows=True)
         if leaf_rows is None:
-            numbered = tree.with_leaf_numbers(np.arange(tree.n_leaves))
-            leaves = numbered.training_output(self.data, self.encoding, self.statistics)[:, 0].astype(np.intp)
-            keys = 2 * leaves + (task.counts is not None and task.counts == 0)
+            keys = 2 * self._leaf_of_each_row(tree) + (task.counts is not None and task.counts == 0)
             sizes = np.bincount(keys + 1, minlength=2 * tree.n_leaves + 1)
             leaf_rows = LeafRows(keys.argsort(kind="stable"), sizes.cumsum())
         return tree, leaf_rows
@@ -135,6 +134,8 @@ class TreeTrainer:
                 write_outputs(state, 0, state.spans.shape[1], inputs.out)
         elif task.keeps_examples and not task.is_gradient and self.classes is None:
             tree = self._with_examples(tree, grower, leaves, inputs, task)
+        if out is not None or (lists_rows and task.is_gradient):
+            tree = self._with_row_weights(tree, grower, leaves, task)
         has_rows = lists_rows and grower.writes_outputs and not self.settings.ccp_alpha
         leaf_rows = grower.all_leaf_rows(leaves) if has_rows else None
         idle.append(grower)
@@ -179,6 +180,8 @@ class TreeTrainer:
             values = newton_steps(sums, l1, l2, task.max_step)
         weights = grower.state.leaf_weights.take(leaves)
         tree = Tree(self.encoding, splits, sets, np.ascontiguousarray(values.T), None, weights, gain_unit)
+        if out is not None:
+            tree = self._with_row_weights(tree, grower, leaves, task)
         if out is not None and grower.writes_outputs and out.flags.farray and out.dtype == float:
             buffers.write_outputs(values, out.T)
         elif out is not None:
@@ -186,6 +189,21 @@ class TreeTrainer:
         idle.append(grower)
         idle_buffers.append(buffers)
         return tree
+
+    def _with_row_weights(self, tree: Tree, grower: Grower, leaves: np.ndarray, task: Task) -> Tree:
+        if grower.writes_outputs or task.counts is None:
+            weights = self._row_weights.of_spans(grower.state.indices, grower.state.leaf_spans, leaves)
+        else:
+            weights = self._row_weights.of_rows(self._leaf_of_each_row(tree), tree.n_leaves)
+        return attrs.evolve(tree, leaf_weights=weights)
+
+    @functools.cached_property
+    def _row_weights(self) -> RowWeights:
+        return RowWeights(self.data)
+
+    def _leaf_of_each_row(self, tree: Tree) -> np.ndarray:
+        numbered = tree.with_leaf_numbers(np.arange(tree.n_leaves))
+        return numbered.training_output(self.data, self.encoding, self.statistics)[:, 0].astype(np.intp)
 
     def _idle_grower(
         self, is_gradient: bool, has_own_statistics: bool, n_outputs: int

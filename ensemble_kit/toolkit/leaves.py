@@ -18,6 +18,7 @@ from ensemble_kit.trees.histogram.building import BLOCK_CODES, BLOCK_ROWS
 from ensemble_kit.trees.histogram.grower import n_useful_threads
 from ensemble_kit.trees.histogram.layout import BLOCK_STRIPS
 from ensemble_kit.trees.records import NODE, SPLIT, SPLIT_INFO, TREE_PARAMS, TreeInputs
+from ensemble_kit.trees.row_weights import RowWeights
 
 _MAX_HISTOGRAM_BYTES = 1 << 32
 _NO_COUNTS, _NO_CODES = np.empty(0, dtype=np.int32), np.empty(0, dtype=np.uint8)
@@ -158,6 +159,9 @@ class Leaves:
         splits = np.frombuffer(bytearray(state.splits[: n_leaves - 1].view(np.uint8)), SPLIT)
         sets = state.sets[: state.progress["n_words"][0]].copy()
         weights = (state.totals[self._slots, 0] / self._weight_scale).astype(np.float32)
+        if out is not None:
+            row_weights = self.bins.data.cached(RowWeights, lambda: RowWeights(self.bins.data))
+            weights = row_weights.of_spans(state.indices, state.spans.swapaxes(0, 1), self._slots)
         gain_unit = 2.0**60 / self._target_scale * self._weight_scale / self._target_scale
         return Tree(self.bins.encoding, splits, sets, values[:, None], None, weights, gain_unit)
 

@@ -174,6 +174,37 @@ def test_a_forest_on_all_rows_expects_the_mean_target():
     assert ek.ExtraTreesRegressor(**FEW).fit(X, y).expected_value_ == pytest.approx(y.mean())
 
 
+@pytest.mark.parametrize(
+    "weights", [None, np.random.default_rng(0).uniform(0.2, 3, len(X))], ids=["even", "weighted"]
+)
+@pytest.mark.parametrize(
+    ("model", "target"),
+    [
+        (ek.GradientBoostingClassifier(learning_rate=0.5, **FEW), "two"),
+        (ek.GradientBoostingClassifier(learning_rate=0.5, subsample=0.5, **FEW), "three"),
+        (
+            ek.GradientBoostingClassifier(ek.DecisionTreeRegressor(min_samples_leaf=9), subsample=0.5, **FEW),
+            "two",
+        ),
+        (ek.GradientBoostingRegressor(loss="quantile", quantile=0.9, subsample=0.7, **FEW), "number"),
+        (ek.GradientBoostingClassifier(ccp_alpha=0.01, subsample=0.8, learning_rate=0.5, **FEW), "two"),
+        (ek.GradientBoostingRegressor(subsample=0.6, **FEW), "pair"),
+        (ek.GradientBoostingClassifier(ek.ObliviousTreeRegressor(max_depth=3), subsample=0.7, **FEW), "two"),
+        (ek.GradientBoostingClassifier(vector_leaves=True, subsample=0.7, **FEW), "three"),
+        (ek.AdaBoostClassifier(n_estimators=12, random_state=0), "three"),
+        (ek.AdaBoostClassifier(ek.DecisionTreeClassifier(max_depth=2), **FEW), "two"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else type(value).__name__,
+)
+def test_a_booster_expects_the_mean_score_of_its_training_rows(model, target, weights):
+    rows = X.loc[:, [X[name].dtype.kind == "f" or X[name].nunique() < 20 for name in X]]
+    model.fit(rows, TARGETS[target], weights)
+    np.testing.assert_allclose(
+        model.expected_value_, np.average(raw_score(model, rows), 0, weights), atol=1e-6
+    )
+    assert_adds_up(model, rows)
+
+
 def test_models_without_a_useful_split_explain_nothing():
     X = np.ones((20, 2))
     for model in (ek.RandomForestRegressor(**FEW), ek.DecisionStump(), ek.GradientBoostingClassifier(**FEW)):

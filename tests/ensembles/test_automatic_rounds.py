@@ -30,13 +30,20 @@ def test_the_final_model_has_learned_from_all_the_rows():
 
 def test_given_settings_are_obeyed_exactly():
     given = {"learning_rate": 0.27, "subsample": 0.5, "max_depth": 2, "min_samples_leaf": 30, "max_bins": 17}
-    model = GradientBoostingRegressor(**given, random_state=0).fit(*regression())
+    (X, y), draws = regression(), []
+
+    class Recording(GradientBoostingRegressor):
+        def draw_rows(self, *arguments):
+            draws.append(super().draw_rows(*arguments))
+            return draws[-1]
+
+    model = Recording(**given, random_state=0).fit(X, y)
     assert given.items() <= model.settings_.items()
     assert set(model.history_["weight"]) == {0.27}
-    for estimator in model.estimators_:
-        assert (estimator.describe().weight, estimator.max_bins) == (200, 17)
+    for estimator, counts in zip(model.estimators_, draws[-model.n_estimators_ :], strict=True):
+        assert (counts.sum(), estimator.max_bins) == (200, 17)
         assert estimator.get_depth() <= 2
-        assert estimator.member_.leaf_weights.min() >= 30
+        assert np.bincount(estimator.apply(X), counts)[estimator.member_.leaf_nodes].min() >= 30
 
 
 def test_the_chosen_settings_give_the_same_model_again():

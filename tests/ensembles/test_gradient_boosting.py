@@ -113,6 +113,7 @@ def test_an_integer_means_that_many_rounds_on_all_rows():
     model = GradientBoostingRegressor(n_estimators=37).fit(X, y)
     assert model.n_estimators_ == len(model.estimators_) == 37
     assert {estimator.describe().weight for estimator in model.estimators_} == {400}
+    assert model.settings_["subsample"] == 1
     staged = [np.mean((y - predicted) ** 2) / 2 for predicted in model.staged_predict(X)]
     assert_allclose(model.history_["train_loss"], staged)
 
@@ -144,11 +145,18 @@ def test_validation_rows_are_held_out_of_training():
 
 
 def test_each_round_draws_its_own_share_of_rows_and_features():
-    X, y = regression()
-    model = GradientBoostingRegressor(
-        n_estimators=40, subsample=0.3, max_features=1, max_depth=1, random_state=0
-    )
-    assert {estimator.describe().weight for estimator in model.fit(X, y).estimators_} == {120}
+    draws = []
+
+    class Recording(GradientBoostingRegressor):
+        def next_task(self, run, turn):
+            task = super().next_task(run, turn)
+            draws.append(task.counts.copy())
+            return task
+
+    model = Recording(n_estimators=40, subsample=0.3, max_features=1, max_depth=1, random_state=0)
+    model.fit(*regression())
+    assert {counts.sum() for counts in draws} == {120}
+    assert len(np.unique(draws, axis=0)) == 40
     assert {estimator.feature_importances_.argmax() for estimator in model.estimators_} == {0, 1, 2, 3}
 
 

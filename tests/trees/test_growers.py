@@ -47,7 +47,7 @@ def random_task(random, data, kind):
 def fit_and_audit(learner, X, data, task):
     out = np.full(task.weighted_targets.shape, np.nan, order="F")
     member = learner.prepare(data).fit_member(task, out)
-    Audit(learner, X, task).check(member)
+    Audit(learner, X, task).check(member, data.weights)
     assert_array_equal(out, output_of(member, X))
     return member
 
@@ -160,7 +160,7 @@ def test_a_team_of_any_size_grows_the_same_best_tree(storage, kind):
             trees.append(learner.prepare(data).fit_member(task, out))
         assert_array_equal(out, output_of(trees[0], X))
         assert_array_equal(trees[-1].splits, trees[0].splits)
-    Audit(learner, X, task).check(trees[0])
+    Audit(learner, X, task).check(trees[0], data.weights)
 
 
 @both_searches

@@ -91,7 +91,7 @@ class HighCardinalityAudit(Audit):
 def fit_and_audit(learner, X, data, task):
     trainer, out = learner.prepare(data), np.empty(task.weighted_targets.shape, order="F")
     member = trainer.fit_member(task, out)
-    HighCardinalityAudit(learner, X, task, trainer.dataset.fold_codes[0]).check(member)
+    HighCardinalityAudit(learner, X, task, trainer.dataset.fold_codes[0]).check(member, data.weights)
     assert_array_equal(out, output_of(member, X))
     assert np.isin(member.splits["column"], list(member.encoding.frequent_codes)).any()
 

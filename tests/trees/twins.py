@@ -188,7 +188,8 @@ class Audit:
         low, high = (left, right)[::direction]
         return (attrs.evolve(low, upper=middle), attrs.evolve(high, lower=middle))[::direction]
 
-    def check(self, tree):
+    def check(self, tree, row_weights=None):
+        """A tree that was asked for its output keeps the `row_weights` of all rows, and not the task's."""
         nodes, gains = {0: self.root}, {0: self.best_gain(self.root)}
         is_full = len(tree.splits) + 1 == self.settings.max_leaf_nodes
         for number, split in enumerate(tree.splits):
@@ -209,4 +210,7 @@ class Audit:
         assert is_full or max(gains.values()) <= self.settings.min_split_gain + self.tolerance, "ended early"
         leaves = [nodes[number] for number in tree.leaf_nodes]
         assert_allclose(tree.leaf_values, [self.leaf(n, n.rows)[0] for n in leaves], rtol=1e-7, atol=1e-8)
-        assert_allclose(tree.leaf_weights, [self.weights[n.rows].sum() for n in leaves], rtol=1e-5)
+        weights = [self.weights[n.rows].sum() for n in leaves]
+        if row_weights is not None:
+            weights = np.bincount(nodes_of(tree, self.X), row_weights)[tree.leaf_nodes]
+        assert_allclose(tree.leaf_weights, weights, rtol=1e-5)
