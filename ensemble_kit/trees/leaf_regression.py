@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ensemble_kit.jit.compiling import brief_kernel, inline, kernel, summing_inner
+from ensemble_kit.jit.elementary import weighted_sum
 from ensemble_kit.jit.instructions import reinterpret
 from ensemble_kit.jit.spinning import shared
 from ensemble_kit.trees.quantization import sample_count
@@ -78,14 +79,6 @@ def largest_leaf(rows: np.ndarray, edges: np.ndarray) -> int:
         is_wrong |= not edges[place - 2] <= edges[place - 1] <= edges[place]
         most = max(most, edges[place] - edges[place - 2])
     return -1 if is_wrong else most
-
-
-@summing_inner
-def _dot(first: np.ndarray, second: np.ndarray) -> float:
-    total = 0.0
-    for i in range(len(first)):
-        total += first[i] * second[i]
-    return total
 
 
 @summing_inner
@@ -162,7 +155,7 @@ def _fit_leaf(inputs: TreeInputs, problems: LeafProblems, leaf: int, task: int) 
             for i in range(n_drawn):
                 work[i] = weights[i] * line[i]
             for other in range(size + 1):
-                system[size, other] = _dot(work[:n_drawn], lines[other * n :])
+                system[size, other] = weighted_sum(work[:n_drawn], lines[other * n :])
             system[size, size] *= 1 + max(problems.ridge / total, _LEAST_RIDGE)
             problems.features[leaf, size], size = feature, size + 1
     problems.features[leaf, size:] = -1
@@ -172,7 +165,7 @@ def _fit_leaf(inputs: TreeInputs, problems: LeafProblems, leaf: int, task: int) 
         for i in range(n_drawn):
             work[i] = targets[rows[i]] * sample_count(inputs, rows[i]) - value * weights[i]
         for term in range(size):
-            slopes[term] = _dot(work[:n_drawn], lines[term * n :])
+            slopes[term] = weighted_sum(work[:n_drawn], lines[term * n :])
         _solve(system, size, slopes)
         for term in range(size):
             centre = ranges[0, leaf, term]

@@ -128,7 +128,7 @@ def predict_by_row(
     out: np.ndarray,
 ) -> None:  # fmt: skip
     """Add the trees' values for some batches of keys to `out`. `leaves` is scratch space."""
-    encoding, tests = -1, _MISSING_RIGHT * has_missing | _SET * (len(sets) > 0)
+    encoding, tests = -1, _MISSING_RIGHT * has_missing | _SET * (len(sets) > 1)
     for tree in trees:
         for start in range(0, len(out), len(leaves)):
             sums = out[start : start + len(leaves)]

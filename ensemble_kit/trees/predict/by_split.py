@@ -71,7 +71,7 @@ def _join_runs(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Keep one record for each run of splits that make the same test in consecutive nodes."""
     splits["left"] = 2 * (np.arange(len(splits)) - np.repeat(first_split[:-1], np.diff(first_split))) + 1
-    words = np.append(sets, 0)[splits["first_word"]] * (splits["n_words"] > 0)
+    words = sets[splits["first_word"]] * (splits["n_words"] > 0)
     continues = (splits["node"][1:] == splits["node"][:-1] + 1) & (splits["n_words"][1:] <= 1)
     tests = words.astype(np.int64) << 31 | splits["slot"]
     tests = np.where(

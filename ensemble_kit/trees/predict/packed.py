@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from ensemble_kit.trees.tree import Tree
 
 _NO_ROWS = np.empty(0, dtype=np.int32)
+_SPARE_WORD = np.zeros(1, dtype=np.uint32)
 _BLOCK_VALUES = 1 << 19  # A deep tree is slow to bring into the cache, so each visit serves many rows.
 _MAX_CACHED_VALUES = 1 << 25
 _full_layouts: weakref.WeakKeyDictionary[Encoding, BlockLayout] = weakref.WeakKeyDictionary()
@@ -79,7 +80,8 @@ class PackedTrees:
         self._nodes = np.empty(n_nodes, dtype=PACKED_NODE)
         self._values = np.concatenate([(t.values * w).ravel() for t, w in zip(trees, weights, strict=True)])
         numbers = {digest: number for number, digest in enumerate(encodings)}
-        self._sets = np.concatenate([tree.sets for tree in trees])
+        # With a spare word, since `by_row` reads word 0 for a numeric split too.
+        self._sets = np.concatenate([*(tree.sets for tree in trees), _SPARE_WORD])
         roots, root, first_value, first_word = [], 0, 0, 0
         for tree, first_output in zip(trees, first_outputs, strict=True):
             value_rows = _NO_ROWS if tree.value_rows is None else tree.value_rows
