@@ -45,6 +45,7 @@ def assert_same_as_local(model, X, y, *weights, edges=None):
         (GradientBoostingClassifier(**FEW), SCORE > 0),
         (GradientBoostingClassifier(**FEW, loss="exponential"), SCORE > 0),
         (GradientBoostingClassifier(**FEW, class_weight="balanced"), LABELS),
+        (GradientBoostingClassifier(**FEW, vector_leaves=True), pd.qcut(SCORE, 5, labels=False)),
         (GradientBoostingClassifier(**FEW, class_weight={"low": 0, "high": 3}), LABELS),
     ],
 )
