@@ -95,7 +95,7 @@ class Pilots:
                     {name: value for name, value in other.items() if value != self.model.settings_[name]},
                 )
             )
-            return bool(others < own - rules.CLEAR_GAIN * abs(own))
+            return bool(others < own - rules.clear_gain(validation.workers.count(validation)) * abs(own))
         return False
 
     def outlier_path(self) -> float:

@@ -25,9 +25,6 @@ CALIBRATION_ROWS, CALIBRATION_SPLITS = 2000, 7
 #: At the rate of other pilots, the errors on held-out rows would be larger than the final fit's.
 CALIBRATION_RATE = 0.075
 
-#: A tree for each target replaces one for all if it lowers a pilot's loss by this share.
-CLEAR_GAIN = 0.02
-
 LEAST_ROWS_TO_SPLIT = 20
 UNVALIDATED_PATH = 10.0  #: for a table with fewer rows than that
 
@@ -111,6 +108,11 @@ def has_enough_pilots(rounds: list[int], n_validation_rows: int) -> bool:
 def typical_rounds(rounds: list[int], n_validation_rows: int) -> float:
     """On a few rows, a pilot that happens to meet no hard one runs on and on, and must not count much."""
     return statistics.geometric_mean(rounds) if n_validation_rows <= 500 else statistics.fmean(rounds)
+
+
+def clear_gain(n_validation_rows: int) -> float:
+    """The share by which one pilot's loss must be below another's for that not to be chance."""
+    return 0.01 + 0.8 / math.sqrt(n_validation_rows)
 
 
 def final_rate(path: float, n_outputs: int) -> float:
