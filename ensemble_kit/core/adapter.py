@@ -290,6 +290,24 @@ class AdaptedMember:
             )
         return importances
 
+    @property
+    def method(self) -> str:
+        """The method of a classifier that its output comes from."""
+        if self.gives_scores:
+            return "decision_function"
+        return "predict_proba" if hasattr(self.learner, "predict_proba") and not self.votes else "predict"
+
+    def using(self, method: str) -> "AdaptedMember":
+        """The member whose output comes from that method. "auto" prefers scores to mere labels."""
+        if method == "auto":
+            has_scores = hasattr(self.learner, "decision_function")
+            return attrs.evolve(self, gives_scores=has_scores and not hasattr(self.learner, "predict_proba"))
+        if not hasattr(self.learner, method):
+            raise ValueError(
+                f"stack_method={method!r} needs a method that {type(self.learner).__name__} lacks."
+            )
+        return attrs.evolve(self, gives_scores=method == "decision_function", votes=method == "predict")
+
     def as_trees(self, schema: Schema, link: Link | None = None) -> TreeSum:
         """The trees whose sum is the output or, given a link, whose sum gives the output through that."""
         return inner_models.as_trees(self, schema, link)

@@ -123,7 +123,7 @@ class Ensemble(Explainable, Estimator):
         """Fit a member to `next_task`, and write its output for the training rows to `out`."""
         return fit_task(run.trainer, run.data, self.next_task(run, turn), out)
 
-    def hold_out(self, run: Run, turn: Turn, member: Member) -> Any:
+    def evaluate_member(self, run: Run, turn: Turn, member: Member) -> Any:
         """For independent members: work to do on the member's thread. `vote` and `update` get the result."""
 
     def vote(self, run: Run, output: Any) -> float | None:

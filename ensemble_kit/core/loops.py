@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 _MAX_ATTEMPTS = 10
 
-#: A member, its weight, and its output: on the training rows if sequential, else whatever `hold_out` gave.
+#: A member, its weight, and its output: on the training rows if sequential, else what `evaluate_member` gave.
 Step = tuple[Member, float, Any]
 
 
@@ -124,7 +124,7 @@ def _independent_steps(ensemble: "Ensemble", run: Run) -> Generator[Step, None, 
     turns = [Turn(ensemble.seed_, index) for index in range(run.n_rounds)]
     earlier = list(zip(ensemble.committee_.members, ensemble.committee_.weights, strict=True))
     for turn, (member, weight) in zip(turns, earlier, strict=False):
-        yield member, weight, ensemble.hold_out(run, turn, member)
+        yield member, weight, ensemble.evaluate_member(run, turn, member)
     if run.learner is not None and not uses_processes():
         run.trainer  # noqa: B018 - prepared once, before the threads ask for it
     jobs = [(turn,) for turn in turns[len(earlier) :]]
@@ -135,7 +135,7 @@ def _independent_steps(ensemble: "Ensemble", run: Run) -> Generator[Step, None, 
 
 def _fit_independently(ensemble: "Ensemble", run: Run, turn: Turn) -> tuple[Member, Any]:
     member = ensemble.fit_member(run, turn, None)
-    return member, ensemble.hold_out(run, turn, member)
+    return member, ensemble.evaluate_member(run, turn, member)
 
 
 def spread_turns(

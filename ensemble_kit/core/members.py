@@ -98,8 +98,8 @@ class SideBySideView:
 
 
 def as_estimator(learner: object, member: Member, schema: Schema, classes: np.ndarray | None) -> Any:
-    if isinstance(member, SideBySide):
-        return SideBySideView(tuple(as_estimator(learner, part, schema, None) for part in member.parts))
+    if parts := getattr(member, "parts", None):
+        return SideBySideView(tuple(as_estimator(learner, part, schema, None) for part in parts))
     return (
         learner.wrap(member, schema, classes)
         if hasattr(learner, "wrap")

@@ -103,7 +103,7 @@ class Bagging(Bagged, RoutingEnsemble):
             )
         return OutOfBagScores(run.data, run.n_outputs)
 
-    def hold_out(self, run: Run, turn: Turn, member: Member) -> tuple[np.ndarray, np.ndarray] | None:
+    def evaluate_member(self, run: Run, turn: Turn, member: Member) -> tuple[np.ndarray, np.ndarray] | None:
         rows = self.bags_[turn.index].left_out(run.data) if self.oob_score else None
         if rows is None:
             return None

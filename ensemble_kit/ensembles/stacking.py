@@ -11,7 +11,7 @@ from scipy.linalg import block_diag
 from sklearn.utils.metaestimators import available_if
 
 from ensemble_kit.core import Aggregation, Ballot, Classifier, Regressor, Run, Turn, estimator_class
-from ensemble_kit.core.adapter import AdaptedMember, Adapter, adapt_fitted
+from ensemble_kit.core.adapter import Adapter, adapt_fitted
 from ensemble_kit.core.exporting import OnnxTable, Tensor
 from ensemble_kit.core.loops import spread_turns
 from ensemble_kit.core.metadata import requested_names, with_metadata
@@ -35,15 +35,6 @@ from ensemble_kit.learners import Encoded, LinearRegressor
 from ensemble_kit.protocols import Member, Task
 
 _LEAST_PROBABILITY = 1e-7
-
-
-def _method_of(member: Member) -> str:
-    """The method of a classifier that its output comes from."""
-    if not isinstance(member, AdaptedMember):
-        return "predict_proba"
-    if member.gives_scores:
-        return "decision_function"
-    return "predict_proba" if hasattr(member.learner, "predict_proba") and not member.votes else "predict"
 
 
 @estimator_class
@@ -210,21 +201,17 @@ class StackingClassifier(Classifier, Stacking):
     probability_floors_: np.ndarray = fitted()
 
     def _with_method(self, member: Member) -> Member:
-        learner, method = getattr(member, "learner", member), self.stack_method
-        if method == "auto":
-            has_only_scores = hasattr(learner, "decision_function") and not hasattr(learner, "predict_proba")
-            return attrs.evolve(member, gives_scores=True) if has_only_scores else member  # type: ignore[misc]
-        if not isinstance(member, AdaptedMember) and method == "predict_proba":
-            return member
-        if not (isinstance(member, AdaptedMember) and hasattr(learner, method)):
-            raise ValueError(f"stack_method={method!r} needs a method that {type(learner).__name__} lacks.")
-        return attrs.evolve(member, gives_scores=method == "decision_function", votes=method == "predict")
+        if hasattr(member, "using"):
+            return member.using(self.stack_method)
+        if self.stack_method not in ("auto", "predict_proba"):
+            raise ValueError(f"stack_method={self.stack_method!r} needs a method that a fast learner lacks.")
+        return member
 
     @property
     def stack_method_(self) -> list[str]:
         """The method that is used of each member."""
         self._check_fitted()
-        return [*map(_method_of, self.committee_.members)]
+        return [getattr(member, "method", "predict_proba") for member in self.committee_.members]
 
     def _final_has_scores(self) -> bool:
         final = getattr(self, "final_estimator_", self.final_estimator)

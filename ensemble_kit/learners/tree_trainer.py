@@ -50,7 +50,7 @@ class TreeTrainer:
         self.encoder = Encoder(data)
         self.encoding, quantized_statistics = self.encoder.fit()
         binned = bin_columns(self.encoder, quantized_statistics, settings.max_bins or 65535)
-        self.statistics = quantized_statistics + 1
+        self.statistics = quantized_statistics + 1  # The category statistics as bin codes: 0 means missing.
         n_targets = data.y[0].size if data.classes is None else len(data.classes)
         # With two classes, the second's share determines the first's.
         self.n_outputs = 1 if data.classes is not None and n_targets == 2 else n_targets
@@ -110,7 +110,7 @@ class TreeTrainer:
             weights=plain(task.weights, float),
             counts=_NO_COUNTS if task.counts is None else plain(task.counts, np.int32),
             statistics=statistics,
-            offset=np.zeros(n_outputs) if is_regression and not task.learns_y else self._offset,
+            target_center=np.zeros(n_outputs) if is_regression and not task.learns_y else self._target_center,
             out=out[:, 0] if out is not None and writes_out else _NO_OUT,
         )
         self._check_shapes(inputs, n_outputs, out)
@@ -163,7 +163,7 @@ class TreeTrainer:
         buffers.sketch(gradients, hessians, task.output_weights, task.seed)
         counts = _NO_COUNTS if task.counts is None else plain(task.counts, np.int32)
         inputs = TreeInputs(
-            buffers.gradients, buffers.hessians, counts, self.statistics, buffers.offset, _NO_OUT
+            buffers.gradients, buffers.hessians, counts, self.statistics, buffers.target_center, _NO_OUT
         )
         self._check_shapes(inputs, len(inputs.targets), out)
         grower, idle = self._idle_grower(True, False, len(inputs.targets))
@@ -283,7 +283,7 @@ class TreeTrainer:
         )
 
     @functools.cached_property
-    def _offset(self) -> np.ndarray:
+    def _target_center(self) -> np.ndarray:
         """Penalties shrink leaves toward it: 0, or equal shares. Without them it only saves precision."""
         is_penalised = self.settings.l1_regularization or self.settings.l2_regularization
         if self.classes is not None:

@@ -42,9 +42,13 @@ def compute_leaf_values(
         if is_unpenalised:
             values[output] = target / weight if weight > 0 else 0.0
         else:
-            offset, by_weight, by_target = inputs.offset[output], node.weight_scale, node.target_scale
-            value = leaf_value(node, (target - offset * weight) * by_target, weight * by_weight + 1)
-            values[output] = offset + value * by_weight / by_target
+            target_center, by_weight, by_target = (
+                inputs.target_center[output],
+                node.weight_scale,
+                node.target_scale,
+            )
+            value = leaf_value(node, (target - target_center * weight) * by_target, weight * by_weight + 1)
+            values[output] = target_center + value * by_weight / by_target
 
 
 @kernel

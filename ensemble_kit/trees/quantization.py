@@ -26,12 +26,12 @@ def absolute_sums(inputs: TreeInputs, indices: np.ndarray | range) -> tuple[floa
     list.
     """
     weight = target = 0.0
-    for output in range(len(inputs.offset)):
-        targets, offset, weight = inputs.targets[output], inputs.offset[output], 0.0
+    for output in range(len(inputs.target_center)):
+        targets, target_center, weight = inputs.targets[output], inputs.target_center[output], 0.0
         for row in indices:
             count, row_weight = sample_count(inputs, row), inputs.weights[unsigned(row)]
             weight += count * row_weight
-            target += count * abs(targets[unsigned(row)] - offset * row_weight)
+            target += count * abs(targets[unsigned(row)] - target_center * row_weight)
     return weight, target
 
 
@@ -91,9 +91,9 @@ def quantize(
         weight += row_weight
         # Scaled by the rounded weight, so that rounding never makes equal targets look different.
         scale = row_weight * by_weight
-        for output in range(len(inputs.offset)):
+        for output in range(len(inputs.target_center)):
             value = inputs.targets[output, unsigned(row)] / given if given > 0 else 0.0
-            scaled = (value - inputs.offset[output]) * scale * target_scale
+            scaled = (value - inputs.target_center[output]) * scale * target_scale
             row_sums[unsigned(output + 1)] = row_target = int(scaled + math.copysign(0.5, scaled))
             total[unsigned(output + 1)] += row_target
     total[0] = weight

@@ -134,7 +134,7 @@ class TreeInputs(NamedTuple):
     weights: np.ndarray  #: (n,) the weights, or the hessians
     counts: np.ndarray  #: (n,) how often each row was sampled, or empty if every row counts once
     statistics: np.ndarray  #: (n_statistics, n) the codes of the category statistics
-    offset: np.ndarray  #: (k,) subtracted from the targets, so that a large mean costs no precision
+    target_center: np.ndarray  #: (k,) subtracted from the targets, so that a large mean costs no precision
     out: np.ndarray  #: (n,) receives each row's leaf value, unless it is empty
 
 

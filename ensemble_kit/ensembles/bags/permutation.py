@@ -1,5 +1,6 @@
 """Importances by permutation on out-of-bag rows (Breiman, 2001)."""
 
+import contextlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -16,6 +17,7 @@ from ensemble_kit.jit.parallel import check_cancelled, each
 from ensemble_kit.protocols import Member
 from ensemble_kit.trees.predict.packed import pack_side_by_side
 from ensemble_kit.trees.tree import Tree
+from ensemble_kit.trees.tree_sum import NotASumOfTrees
 
 
 def permutation_importances(
@@ -32,6 +34,14 @@ def permutation_importances(
     return Bunch(importances=rises, importances_mean=rises.mean(axis=1), importances_std=rises.std(axis=1))
 
 
+def _only_tree(member: Member, schema: Schema) -> Tree | None:
+    with contextlib.suppress(NotASumOfTrees):
+        match member.as_trees(schema) if hasattr(member, "as_trees") else None:
+            case [tree]:
+                return tree
+    return None
+
+
 def _rises(
     member: Member, bag: Bag, data: Data, n_repeats: int, random: np.random.Generator
 ) -> np.ndarray | None:
@@ -43,8 +53,8 @@ def _rises(
     table, schema, weights = held_out.X, data.schema, held_out.weights
     if bag.weighted is not None:  # Heavy rows are left out less often, so they count for more when they are.
         weights = weights / np.maximum(1 - bag.weighted.chance_drawn()[rows], 1 / len(data))
-    if isinstance(member, Tree):  # It reads numbers, so the table need not be encoded again for each feature.
-        features, member = member.used_features, pack_side_by_side([member])
+    if tree := _only_tree(member, schema):  # It reads numbers, so the table is encoded only once.
+        features, member = tree.used_features, pack_side_by_side([tree])
         table = (
             np.array(held_out.values, dtype=float).T if isinstance(held_out.values, list) else held_out.values
         )

@@ -62,7 +62,7 @@ from ensemble_kit.trees.leaves import have_same_targets
 from ensemble_kit.trees.records import USABLE, BinnedDataset, GrowerState, SplitInfo, TreeInputs
 from ensemble_kit.trees.splitting import copy_sums, leaf_value
 
-#: What `exchange` is to add up over all machines. Other numbers name a slot's histogram.
+#: What `all_reduce` is to add up over all machines. Other numbers name a slot's histogram.
 ABSOLUTE_SUMS, ROOT_TOTAL = -1, -2
 
 # Histogram additions before the kernel returns to Python, which can then see Ctrl-C.
@@ -105,7 +105,7 @@ class HistogramGrower(Grower):
             category_scratch=category_buffers(self.n_codes, n_channels, n_groups),
             block_quantized=aligned_zeros((n_chunks, BLOCK_ROWS, n_channels), np.int64),
             block_codes=aligned_zeros((n_chunks, BLOCK_STRIPS, BLOCK_CODES), np.uint8),
-            exchange=0,
+            all_reduce=0,
         )
         self._local_buffers, self._counts = (
             contextlib.nullcontext(self.buffers),
@@ -120,7 +120,7 @@ class HistogramGrower(Grower):
             self._counts[:] = inputs.counts
             inputs = inputs._replace(counts=self._counts)
         with self._local_buffers if self.workers.is_local else self._exchanging() as buffers:
-            arguments, resume, is_finished = (
+            arguments, root_is_done, is_finished = (
                 (self.dataset, self.layout, inputs, self.state, buffers),
                 False,
                 False,
@@ -128,8 +128,8 @@ class HistogramGrower(Grower):
             job_state[IS_IDLE] = 0
             try:
                 self._start_threads(arguments, inputs)
-                while not self._kernel(*arguments, resume, 0, 0):
-                    resume = True
+                while not self._kernel(*arguments, root_is_done, 0, 0):
+                    root_is_done = True
                     check_cancelled()
                 is_finished = True
             finally:
@@ -173,7 +173,7 @@ class HistogramGrower(Grower):
             return len(errors)
 
         callback = ctypes.CFUNCTYPE(*[ctypes.c_int64] * 3)(call)
-        yield self.buffers._replace(exchange=ctypes.cast(callback, ctypes.c_void_p).value or 0)
+        yield self.buffers._replace(all_reduce=ctypes.cast(callback, ctypes.c_void_p).value or 0)
         if errors:
             raise errors[0]
 
@@ -190,12 +190,12 @@ def grow_from_histograms(
     inputs: TreeInputs,
     state: GrowerState,
     buffers: HistogramBuffers,
-    resume: bool,
+    root_is_done: bool,
     thread: int,
     session: int,
 ) -> int:
     """As thread 0, the main one, grow the tree for a while: return 1 if it is finished, 0 if not, and -1 if
-    `exchange` failed. As any other thread, work on the posted jobs until the session ends.
+    `all_reduce` failed. As any other thread, work on the posted jobs until the session ends.
 
     Each pass of the loop splits one node, builds its smaller child's histogram, and finds the best splits of
     both children. The first pass treats the root as a smaller child with no sibling (`slot` is -1).
@@ -208,11 +208,11 @@ def grow_from_histograms(
         return 0
 
     progress, n_chunks, work = state.progress[0], len(buffers.chunk_totals), 0
-    slot, smaller, steps = -1, 0, BUILD_CHUNK
-    if not resume and not _start(dataset, layout, inputs, state, buffers):
+    slot, smaller_slot, steps = -1, 0, BUILD_CHUNK
+    if not root_is_done and not _start(dataset, layout, inputs, state, buffers):
         return -1
     while True:
-        if resume:
+        if root_is_done:
             if progress.n_open == 0:
                 break
             if work > _WORK_PER_CALL:
@@ -221,23 +221,25 @@ def grow_from_histograms(
             if not can_split(state, slot):
                 _make_leaf(inputs, state, slot)
                 continue
-            smaller, steps = add_split(dataset, state, slot), PARTITION | BUILD_CHUNK
+            smaller_slot, steps = add_split(dataset, state, slot), PARTITION | BUILD_CHUNK
             _densify(dataset, buffers, state.split_infos[slot].column)
-        resume = True
-        n_smaller = state.totals[smaller, 0] & state.params[0].count_mask
+        root_is_done = True
+        n_smaller = state.totals[smaller_slot, 0] & state.params[0].count_mask
         work += n_smaller * len(layout.column_slices) + buffers.histograms.shape[1]
-        has_features = _sample_features(state, smaller, buffers.sampled_features[0]) | _sample_features(
+        has_features = _sample_features(state, smaller_slot, buffers.sampled_features[0]) | _sample_features(
             state, slot, buffers.sampled_features[1]
         )
         by_chunk = has_features and n_chunks > 1 and 2 * n_smaller > buffers.histograms.shape[1]
         if not by_chunk:
             steps &= ~BUILD_CHUNK
-        _run_job(dataset, layout, inputs, state, buffers, steps, n_chunks, slot, smaller)
+        _run_job(dataset, layout, inputs, state, buffers, steps, n_chunks, slot, smaller_slot)
         if has_features:
             steps = BUILD_GROUP | FROM_CHUNKS if by_chunk else BUILD_GROUP
-            if buffers.exchange:
-                _run_job(dataset, layout, inputs, state, buffers, steps, len(layout.groups), slot, smaller)
-                if call_back(buffers.exchange, smaller, 0):
+            if buffers.all_reduce:
+                _run_job(
+                    dataset, layout, inputs, state, buffers, steps, len(layout.groups), slot, smaller_slot
+                )
+                if call_back(buffers.all_reduce, smaller_slot, 0):
                     return -1
                 steps = 0
             _run_job(
@@ -249,12 +251,12 @@ def grow_from_histograms(
                 steps | FIND_SPLITS,
                 len(layout.groups),
                 slot,
-                smaller,
+                smaller_slot,
             )
             for spare in range(group_slot(state, 0, 0), group_slot(state, len(layout.groups), 0), 8):
                 prefetch(state.split_infos, spare)
                 prefetch(state.left_sums, len(buffers.channels) * spare)
-        for child, child_slot in ((1, slot), (0, smaller)):
+        for child, child_slot in ((1, slot), (0, smaller_slot)):
             if child_slot >= 0:
                 if has_features and _reduce_split_infos(
                     dataset, inputs, state, len(layout.groups), child, child_slot
@@ -272,7 +274,7 @@ def grow_from_histograms(
         WRITE_OUTPUTS,
         n_chunks if len(inputs.out) else 0,
         slot,
-        smaller,
+        smaller_slot,
     )
     list_leaves(state)
     return 1
@@ -286,12 +288,12 @@ def _start(
     state: GrowerState,
     buffers: HistogramBuffers,
 ) -> bool:
-    """Quantize the rows, and put them all in the root. Returns False if `exchange` failed."""
+    """Quantize the rows, and put them all in the root. Returns False if `all_reduce` failed."""
     n_chunks, sizes, total = len(buffers.chunk_totals), buffers.chunk_absolute_sums, state.totals[0]
     _run_job(dataset, layout, inputs, state, buffers, SUM_ABSOLUTE, n_chunks, -1, 0)
     for chunk in range(1, n_chunks):
         sizes[0, 0], sizes[0, 1] = sizes[0, 0] + sizes[chunk, 0], sizes[0, 1] + sizes[chunk, 1]
-    if buffers.exchange and call_back(buffers.exchange, ABSOLUTE_SUMS, 0):
+    if buffers.all_reduce and call_back(buffers.all_reduce, ABSOLUTE_SUMS, 0):
         return False
     init_root(state, sizes[0, 0], sizes[0, 1])
     _run_job(dataset, layout, inputs, state, buffers, QUANTIZE, n_chunks, -1, 0)
@@ -299,7 +301,7 @@ def _start(
     for chunk in range(n_chunks):
         for channel in range(len(buffers.channels)):
             total[channel] += buffers.chunk_totals[chunk, channel]
-    return not (buffers.exchange and call_back(buffers.exchange, ROOT_TOTAL, 0))
+    return not (buffers.all_reduce and call_back(buffers.all_reduce, ROOT_TOTAL, 0))
 
 
 @inline
@@ -307,7 +309,7 @@ def _make_leaf(inputs: TreeInputs, state: GrowerState, slot: int) -> None:
     """Its value is that of the first output. With several, `vector_leaves` computes the values instead."""
     node, total = state.nodes[slot], state.totals[slot]
     value = leaf_value(node, float(total[1]), float(total[0])) * node.weight_scale / node.target_scale
-    state.leaf_values[add_leaf(state, slot), 0] = inputs.offset[0] + value
+    state.leaf_values[add_leaf(state, slot), 0] = inputs.target_center[0] + value
 
 
 @inline
@@ -385,10 +387,10 @@ def _run_job(
     steps: int,
     n_tasks: int,
     slot: int,
-    smaller: int,
+    smaller_slot: int,
 ) -> None:
     """Post a job, work on it, and wait until all its tasks are done."""
-    buffers.job_state[JOB], buffers.job_state[JOB + 1], buffers.job_state[JOB + 2] = steps, slot, smaller
+    buffers.job_state[JOB], buffers.job_state[JOB + 1], buffers.job_state[JOB + 2] = steps, slot, smaller_slot
     ticket = post(buffers.job_state, n_tasks)
     work_on_job(dataset, layout, inputs, state, buffers, ticket, 0)
     wait_until_finished(buffers.job_state, ticket)
@@ -402,7 +404,7 @@ def addresses_changed(inputs: TreeInputs, addresses: np.ndarray) -> bool:
         inputs.targets.ctypes.data,
         inputs.weights.ctypes.data,
         inputs.statistics.ctypes.data,
-        inputs.offset.ctypes.data,
+        inputs.target_center.ctypes.data,
     )
     has_moved = False
     for i, address in enumerate((*now, counts.ctypes.data, out.ctypes.data)):

@@ -66,7 +66,7 @@ class HistogramBuffers(NamedTuple):
     category_scratch: CategoryBuffers  #: with a copy for each group
     block_quantized: np.ndarray  #: (n_chunks, BLOCK_ROWS, n_channels) for each thread's `build_dense`
     block_codes: np.ndarray  #: (n_chunks, BLOCK_STRIPS, BLOCK_CODES)
-    exchange: int  #: the address of a function that adds up sums over machines and returns 0; or 0
+    all_reduce: int  #: the address of a function that adds up sums over machines and returns 0; or 0
 
 
 @inner
@@ -98,7 +98,7 @@ def work_on_job(
                 buffers.job_state[JOB + 1],
                 buffers.job_state[JOB + 2],
             )
-            if steps == CALLBACK:
+            if steps == CALLBACK:  # The two numbers are then the addresses of a function and its arguments.
                 steps = call_back(slot, smaller, task)
             if steps & BUILD_GROUP:
                 _build_group(layout, state, buffers, thread, task, smaller, steps & FROM_CHUNKS)
@@ -149,14 +149,14 @@ def _work_on_chunk(
         if column.storage != SPARSE and column.storage != HIGH_CARDINALITY:
             codes = (dataset.codes if column.storage == DENSE else inputs.statistics)[column.start]
         for span in (2 * chunk, 2 * chunk + 1):
-            spare = state.spare_indices[state.spans[slot, span, 0] :]
+            scratch_rows = state.spare_indices[state.spans[slot, span, 0] :]
             indices = rows_of(state, slot, span)
             if column.storage == HIGH_CARDINALITY:
                 n_left = partition_high_cardinality(
-                    dataset.fold_codes[column.start], state.split_bitsets[slot], indices, spare
+                    dataset.fold_codes[column.start], state.split_bitsets[slot], indices, scratch_rows
                 )
             else:
-                n_left = partition(codes, 0, column.is_set, split_info, indices, spare)
+                n_left = partition(codes, 0, column.is_set, split_info, indices, scratch_rows)
             split_span(state, slot, smaller, span, n_left)
     if steps & BUILD_CHUNK:
         histogram, indices = buffers.chunk_histograms[chunk], rows_of(state, smaller, 2 * chunk)
@@ -179,16 +179,18 @@ def _work_on_chunk(
 
 
 @inline
-def list_chunk_rows(counts: np.ndarray, indices: np.ndarray, spare: np.ndarray, start: int, stop: int) -> int:
+def list_chunk_rows(
+    counts: np.ndarray, indices: np.ndarray, scratch_rows: np.ndarray, start: int, stop: int
+) -> int:
     """List a chunk's in-bag rows and then its out-of-bag rows, and return where those start."""
     middle = stop
     if len(counts):
         middle = start
         for row in range(start, stop):
-            indices[np.uint64(middle)] = spare[np.uint64(start + row - middle)] = row
+            indices[np.uint64(middle)] = scratch_rows[np.uint64(start + row - middle)] = row
             middle += counts[np.uint64(row)] > 0
         for place in range(middle, stop):
-            indices[np.uint64(place)] = spare[np.uint64(start + place - middle)]
+            indices[np.uint64(place)] = scratch_rows[np.uint64(start + place - middle)]
     else:
         for row in range(start, stop):
             indices[np.uint64(row)] = row
@@ -338,13 +340,13 @@ def _try_column(
         state.totals[slot],
         dataset.columns[position],
     )
-    spare = group_slot(state, group, child)
-    split_info, key = state.split_infos[spare], state.split_infos[spare].key
+    candidate_slot = group_slot(state, group, child)
+    split_info, key = state.split_infos[candidate_slot], state.split_infos[candidate_slot].key
     # Ties go by a seeded rank, so the result is the same however the columns are grouped.
     tie = splitmix64(node.seed + column.rank)
     split_info.key -= split_info.column >= 0 and tie > split_info.tie
     if column.storage == HIGH_CARDINALITY:
-        if _try_high_cardinality(state, buffers, group, slot, spare, column, bins):
+        if _try_high_cardinality(state, buffers, group, slot, candidate_slot, column, bins):
             split_info.column, split_info.tie, split_info.threshold = position, tie, 0.0
         else:
             split_info.key = key
@@ -367,8 +369,8 @@ def _try_column(
         bins,
         dataset.monotone[position],
         split_info,
-        state.left_sums[spare],
-        state.left_sums[spare + 1],
+        state.left_sums[candidate_slot],
+        state.left_sums[candidate_slot + 1],
     )
     if last_left == 0:
         split_info.key = key
@@ -394,7 +396,7 @@ def _try_high_cardinality(
     buffers: HistogramBuffers,
     group: int,
     slot: int,
-    spare: int,
+    candidate_slot: int,
     column: BinnedColumn,
     sums: np.ndarray,
 ) -> bool:
@@ -402,7 +404,7 @@ def _try_high_cardinality(
         state.params[0],
         state.nodes[slot],
         state.totals[slot],
-        state.split_infos[spare],
+        state.split_infos[candidate_slot],
     )
     if not is_large_enough(params, total[0] & params.count_mask, column):
         return False
@@ -410,11 +412,11 @@ def _try_high_cardinality(
     scratch = CategoryBuffers(codes[group], ranks[group], ranked[group], totals[group])
     listed, words = (
         scratch.codes[: list_codes(sums, scratch.codes)],
-        state.split_bitsets[spare, : n_bitset_words(column)],
+        state.split_bitsets[candidate_slot, : n_bitset_words(column)],
     )
     is_better = best_category_split(params, node, total, sums, listed, scratch, 1.0, split_info, words)
     if is_better:
-        copy_sums(scratch.totals[1], state.left_sums[spare])
+        copy_sums(scratch.totals[1], state.left_sums[candidate_slot])
     return is_better
 
 

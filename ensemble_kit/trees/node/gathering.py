@@ -48,19 +48,21 @@ def is_pure(inputs: TreeInputs, state: GrowerState, slot: int, indices: np.ndarr
     if len(indices) == 1:
         return True
     channel = 1
-    while channel < len(inputs.offset) and total[unsigned(channel)] == 0:
+    while channel < len(inputs.target_center) and total[unsigned(channel)] == 0:
         channel += 1
     own, whole = (
         float(row_sums[channel]) * total[0],
         float(total[channel]) * row_sums[0],
     )  # The two means, scaled alike.
-    offset = inputs.offset[channel - 1] * (node.target_scale / node.weight_scale) * row_sums[0] * total[0]
-    rounding = total[0] + float(len(indices)) * row_sums[0] + 1e-12 * (abs(own) + abs(offset))
+    target_center = (
+        inputs.target_center[channel - 1] * (node.target_scale / node.weight_scale) * row_sums[0] * total[0]
+    )
+    rounding = total[0] + float(len(indices)) * row_sums[0] + 1e-12 * (abs(own) + abs(target_center))
     if total[channel] and abs(own - whole) > rounding and not params.is_gradient:
         return False
-    first, last = 0, len(inputs.offset)
+    first, last = 0, len(inputs.target_center)
     if params.skips_absent_classes:  # If one class has all of a row's weight, it alone need be compared.
-        for output in range(len(inputs.offset)):
+        for output in range(len(inputs.target_center)):
             has_all = inputs.targets[output, indices[0]] == inputs.weights[indices[0]]
             if row_sums[unsigned(output + 1)] and has_all:
                 first, last = output, output + 1
