@@ -10,3 +10,11 @@ myst_heading_anchors = 3  # So that a link to a heading is checked too.
 autodoc_typehints = "none"
 numpydoc_show_class_members = False
 autosummary_ignore_module_all = False
+
+
+def setup(app):
+    """scikit-learn's methods for metadata routing have docstrings that link into its own manual."""
+    app.connect(
+        "autodoc-skip-member",
+        lambda app, what, name, *_: name.endswith(("_request", "metadata_routing")) or None,
+    )
