@@ -42,7 +42,6 @@ class Encoding:
     is_set: np.ndarray  #: (n_columns,) whether the column is split by sets of its codes
     #: For each statistic's column: its quantized value for each category, then for missing.
     statistics: dict[int, np.ndarray]
-    #: for each high-cardinality column: a code for each category, then for missing
     #: For each high-cardinality column: a code for each category, then for missing.
     frequent_codes: dict[int, np.ndarray]
 
@@ -201,6 +200,9 @@ class Encoder:
         means = (totals[2:] - sums[2:]) / (sizes + _PRIOR_ROWS)
         # A training row always counts itself, so the lowest count that a tree can learn is "seen once".
         count = _rank(np.maximum(totals[0], 1), totals[0]).repeat(len(rows), axis=0)
+        if not _groups_differ(sums[2:]):  # Columns of noise would win some splits, so they are made constant.
+            by_count = np.apply_along_axis(lambda line: np.bincount(count[0], line), 2, sums[2:])
+            return [count * _groups_differ(by_count), *[np.zeros_like(count)] * self._n_means]
         if len(means) > self._n_means:
             directions = np.linalg.svd(means[:, -1] * np.sqrt(sizes[-1]), full_matrices=False)[0]
             means = np.tensordot(directions[:, : self._n_means].T, means, 1)
@@ -238,6 +240,16 @@ def _sum_by_fold(
         store(sums, first, load(sums, first, 2) + join(float(opaque(weight > 0)), weight))
         for output in range(len(targets)):
             sums[fold, categories[row], 2 + output] += weight * targets[output, row]
+
+
+def _groups_differ(sums: np.ndarray) -> bool:
+    """Whether the folds of a group agree by two standard errors more than chance, given the sums of centred
+    targets [target, fold, group].
+    """
+    squares = np.square(sums)
+    agreement = np.square(sums.sum(axis=1)).sum() - squares.sum()
+    variance = 2 * (np.square(squares.sum(axis=1)).sum() - np.square(squares).sum())
+    return bool(agreement > 2 * np.sqrt(max(variance, 0)) + 1e-9)
 
 
 def _rounding_step(weights: np.ndarray, sums: np.ndarray) -> float:
