@@ -11,7 +11,7 @@ from ensemble_kit.data.columns import RawColumn
 
 _NUMBER = re.compile(r"[-+]?((\d+(\.\d*)?|\.\d+)(e[-+]?\d+)?|inf)", re.ASCII)
 _INTEGER = re.compile(r"[-+]?\d{1,40}", re.ASCII)
-_LEADING_ZERO = re.compile(r"0\d")
+_CODE = re.compile(r"0\d|[A-Z]\d[\d.]*$")  # As in 007 and V57.
 _MISSING = {"", "?", "-", "--", ".", "na", "n/a", "#n/a", "<na>", "nan", "null", "none"}
 # A column with this many different amounts and so few other words is not plainly one of categories.
 _MANY_AMOUNTS, _FEW_WORDS = 100, 3
@@ -73,7 +73,7 @@ def holds_amounts(levels: list[object]) -> bool:
     for level in levels:
         number = number_in(level)
         n_words += number is None
-        if n_words > _FEW_WORDS or (isinstance(level, str) and _LEADING_ZERO.match(level)):
+        if n_words > _FEW_WORDS or (isinstance(level, str) and _CODE.match(level)):
             return False
         if number is not None and np.isfinite(float(number)):
             amounts.append(number)

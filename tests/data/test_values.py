@@ -150,6 +150,11 @@ def test_a_declared_category_is_never_an_amount():
         assert model.schema_.columns[0].categories == ("1.5", "2.5")
 
 
+def test_a_lettered_code_among_many_numbers_makes_them_all_codes():
+    model = memorise(objects([*map(str, np.arange(199) / 4), "V57"]), 10)
+    assert len(model.schema_.columns[0].categories) == 200
+
+
 def test_a_stray_word_among_many_amounts_is_named():
     with pytest.raises(TypeError, match=r"mixes numbers with 'ask' \(row 199\)"):
         memorise(objects([*map(str, np.arange(199) / 4), "ask"]), 10)
