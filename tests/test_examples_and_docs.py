@@ -113,7 +113,7 @@ def test_the_guide_names_every_setting():
     [
         ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts).removesuffix(".__init__")
         for path in sorted(PACKAGE.rglob("*.py"))
-        if ">>> " in path.read_text(encoding="utf-8")
+        if re.search(r"^ *>>> ", path.read_text(encoding="utf-8"), re.MULTILINE)
     ],
 )
 def test_the_examples_in_docstrings_give_what_they_show(module):

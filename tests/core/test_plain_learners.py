@@ -135,14 +135,14 @@ def test_every_members_warning_reaches_the_caller():
 @needs_fork
 @pytest.mark.parametrize("fault", [lambda: time.sleep(600), lambda: os._exit(1), lambda: 1 / 0])
 def test_the_caller_does_the_work_of_a_child_that_hangs_dies_or_fails(fault):
-    caller, before = os.getpid(), multiprocessing.active_children()
+    caller, before = os.getpid(), set(multiprocessing.active_children())
 
     def work(position):
         time.sleep(0.02)
         return position if os.getpid() == caller else fault()
 
     assert list(on_forks(work, 10, 1)) == list(range(10))
-    assert multiprocessing.active_children() == before
+    assert set(multiprocessing.active_children()) <= before
 
 
 def test_it_works_inside_a_grid_search_on_processes():
