@@ -31,6 +31,8 @@ ArgumentTypes = tuple[numba.types.Type, ...]
 # Kernels allocate nothing: callers pass the buffers. That lets us turn off reference counting (`_nrt`),
 # whose atomic updates would otherwise cost more than a small tree node does.
 _OPTIONS: dict[str, Any] = {"_nrt": False, "no_cfunc_wrapper": True}
+#: By kernel and its arguments' fingerprints. `numba.typeof` takes a millisecond on a grower's records.
+_entry_points: dict[tuple[object, ...], Function] = {}
 
 
 def compile_kernel(function: Function, options: dict[str, Any]) -> Function:
@@ -59,7 +61,9 @@ def repeated(kernel: Any) -> Function:
             else:
                 return entry_point(*arguments)
         found = list(map(compute_fingerprint, arguments))
-        entry_point = kernel.compile(tuple(map(numba.typeof, arguments)))
+        if (key := (kernel, *found)) not in _entry_points:
+            _entry_points[key] = kernel.compile(tuple(map(numba.typeof, arguments)))
+        entry_point = _entry_points[key]
         checked[:], fingerprints[:] = arguments, found
         return entry_point(*arguments)
 

@@ -42,6 +42,12 @@ _MAX_HISTOGRAM_BYTES = 1 << 29  # Beyond this, `NodeGrower` is the better choice
 _NO_COUNTS, _NO_OUT = np.empty(0, dtype=np.int32), np.empty(0)
 
 
+@functools.cache
+def _zeros(size: int) -> np.ndarray:
+    """The same array in every round: a grower restarts its threads if an input moves."""
+    return np.zeros(size)
+
+
 class TreeTrainer:
     def __init__(self, settings: "_DecisionTree", data: Data) -> None:
         self.settings, self.data = settings, data
@@ -110,7 +116,7 @@ class TreeTrainer:
             weights=plain(task.weights, float),
             counts=_NO_COUNTS if task.counts is None else plain(task.counts, np.int32),
             statistics=statistics,
-            target_center=np.zeros(n_outputs) if is_regression and not task.learns_y else self._target_center,
+            target_center=_zeros(n_outputs) if is_regression and not task.learns_y else self._target_center,
             out=out[:, 0] if out is not None and writes_out else _NO_OUT,
         )
         self._check_shapes(inputs, n_outputs, out)

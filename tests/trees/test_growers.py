@@ -11,6 +11,7 @@ from ensemble_kit import DecisionTreeClassifier, DecisionTreeRegressor, Gradient
 from ensemble_kit.jit.parallel import threads
 from ensemble_kit.protocols import Task
 from ensemble_kit.trees import grower
+from ensemble_kit.trees.histogram import grower as histogram_grower
 from tests.trees.twins import SETS, Audit, goes_right, nodes_of, output_of, random_table, read, stored
 
 # A tree of limited size on one-byte bins goes to `HistogramGrower`, and any other to `NodeGrower`.
@@ -305,3 +306,16 @@ def test_within_one_tree_no_feature_is_favoured():
         DecisionTreeRegressor(max_features=1, random_state=0).fit(X, random.normal(size=4000)).member_.splits
     )
     assert_allclose(np.bincount(splits["column"]) / len(splits), 1 / 12, atol=0.025)
+
+
+def test_boosting_keeps_a_growers_inputs_in_place_so_that_its_threads_serve_every_round(monkeypatch):
+    moves, changed = [], histogram_grower.addresses_changed
+
+    def record(*arguments):
+        moves.append(changed(*arguments))
+        return moves[-1]
+
+    monkeypatch.setattr(histogram_grower, "addresses_changed", record)
+    X = np.random.default_rng(0).normal(size=(20_000, 20))
+    GradientBoostingRegressor(n_estimators=10, n_jobs=2).fit(X, X[:, 0])
+    assert moves == [True] + [False] * 9
