@@ -296,3 +296,11 @@ def test_on_real_tables_default_boosting_beats_scikit_learns_forest(name):
     theirs = ensemble.RandomForestRegressor(max_features="sqrt" if name == "yeast" else 1.0, random_state=0)
     theirs.fit(x[:n], Y[:n])
     assert np.square(output(ours, x[n:]) - Y[n:]).mean() < np.square(theirs.predict(x[n:]) - Y[n:]).mean()
+
+
+@pytest.mark.parametrize(("n_rows", "n_classes", "shares"), [(499, 3, False), (500, 3, True), (499, 4, True)])
+def test_auto_shares_trees_between_classes_unless_three_have_few_rows(n_rows, n_classes, shares):
+    x = np.random.default_rng(0).uniform(0, n_classes, (n_rows, 2))
+    model = Classifier(learning_rate=0.15, random_state=0).fit(x, x[:, 0].astype(int))
+    assert model.settings_["vector_leaves"] == shares
+    assert model.predict([[0.5, 1], [1.5, 1], [2.5, 1]]).tolist() == [0, 1, 2]
