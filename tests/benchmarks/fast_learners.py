@@ -33,7 +33,8 @@ def oblivious(work, rounds):
     peer = getattr(catboost, "CatBoost" + work.kind)(
         iterations=rounds, learning_rate=0.1, depth=6, l2_leaf_reg=3, border_count=254, boosting_type="Plain",
         bootstrap_type="No", leaf_estimation_method="Newton", leaf_estimation_iterations=1, random_strength=0,
-        boost_from_average=True, thread_count=THREADS, verbose=False, allow_writing_files=False,
+        boost_from_average=bool(work.is_regression or work.y.max() == 1),  # Not offered for more classes.
+        thread_count=THREADS, verbose=False, allow_writing_files=False,
     )  # fmt: skip
     return {OURS: boosted(work, ek.ObliviousTreeRegressor(), rounds), "catboost": peer}
 
