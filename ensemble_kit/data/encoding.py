@@ -200,7 +200,9 @@ class Encoder:
         means = (totals[2:] - sums[2:]) / (sizes + _PRIOR_ROWS)
         # A training row always counts itself, so the lowest count that a tree can learn is "seen once".
         count = _rank(np.maximum(totals[0], 1), totals[0]).repeat(len(rows), axis=0)
-        if not _groups_differ(sums[2:]):  # Columns of noise would win some splits, so they are made constant.
+        # Columns of noise would win some splits, so they are made constant. The means of a quantity are kept:
+        # they also help trees to find a slope for each category, which this test cannot see.
+        if self.data.classes is not None and not _groups_differ(sums[2:]):
             by_count = np.apply_along_axis(lambda line: np.bincount(count[0], line), 2, sums[2:])
             return [count * _groups_differ(by_count), *[np.zeros_like(count)] * self._n_means]
         if len(means) > self._n_means:

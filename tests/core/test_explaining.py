@@ -303,7 +303,8 @@ def test_explain_gives_what_the_plots_of_shap_take(target):
     kind = ek.RandomForestRegressor if target in ("number", "pair") else ek.GradientBoostingClassifier
     model = kind(**FEW).fit(X, TARGETS[target])
     found = model.explain(X[X.columns[::-1]][:30])
-    np.testing.assert_allclose(found.values.sum(axis=1) + found.base_values, raw_score(model, X[:30]))
+    total = found.values.sum(axis=1) + found.base_values
+    np.testing.assert_allclose(total, raw_score(model, X[:30]), atol=1e-15)  # A score can be exactly 0.
     assert list(found.feature_names) == list(X.columns)
     assert list(found.display_data[:, 3]) == list(X["town"][:30].astype(object).fillna("missing"))
     if target == "three":

@@ -41,8 +41,7 @@ def test_a_training_row_is_encoded_by_the_targets_of_other_rows_only():
     assert spearmanr(statistics[1], y).statistic > 0.5
 
     noise, pairs = np.random.default_rng(1).normal(size=4000), np.arange(4000) // 2
-    effects = np.random.default_rng(2).normal(0, 0.33, 2000)
-    encoding, statistics = Encoder(read(pairs[:, None], effects[pairs] + noise, None, [0])).fit()
+    encoding, statistics = Encoder(read(pairs[:, None], noise, None, [0])).fit()
     assert abs(spearmanr(statistics[1], noise).statistic) < 0.06
     assert (
         spearmanr(encoding.statistics[1][pairs], noise).statistic > 0.6
@@ -51,7 +50,8 @@ def test_a_training_row_is_encoded_by_the_targets_of_other_rows_only():
 
 def test_the_statistics_of_categories_that_do_not_differ_are_constant():
     levels, _, random = table(0, n_levels=400)
-    _, statistics = Encoder(read(levels[:, None], random.normal(size=len(levels)), None, [0])).fit()
+    labels = random.normal(size=len(levels)) > 0
+    _, statistics = Encoder(read(levels[:, None], labels, None, [0], is_classifier=True)).fit()
     assert not statistics.any()
 
 
