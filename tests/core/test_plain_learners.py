@@ -142,7 +142,7 @@ def test_the_caller_does_the_work_of_a_child_that_hangs_dies_or_fails(fault):
         return position if os.getpid() == caller else fault()
 
     assert list(on_forks(work, 10, 1)) == list(range(10))
-    assert set(multiprocessing.active_children()) <= before
+    assert set(multiprocessing.active_children()) == before
 
 
 def test_it_works_inside_a_grid_search_on_processes():
