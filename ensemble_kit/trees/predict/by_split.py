@@ -149,12 +149,14 @@ def predict_by_split(
     tables: np.ndarray, block: np.ndarray, pivots: np.ndarray, codes: np.ndarray, long_codes: np.ndarray,
     sums: np.ndarray, out: np.ndarray,
 ) -> None:  # fmt: skip
-    """Write the sum of the trees for a block of floats to `out`. `pivots` to `sums` are scratch space."""
+    """Add the sum of the trees for a block of floats to `out`. `pivots` to `sums` are scratch space."""
     at = codes[len(codes) - 1]
     for start in range(0, len(out), BY_SPLIT_ROWS):
         n_rows = min(BY_SPLIT_ROWS, len(out) - start)
         _encode(ranked, lookups, tables, block, start, start + n_rows, pivots, codes, long_codes)
-        sums[:] = 0
+        for row in range(n_rows):
+            for output in range(len(sums)):
+                sums[output, row] = out[unsigned(start + row), output]
         for number in range(len(trees)):
             at[:] = 0
             splits = ranked.splits[ranked.first_split[number] : ranked.first_split[number + 1]]

@@ -110,7 +110,7 @@ class PackedTrees:
         return out
 
     def _predict(self, data: Data, span: slice, statistics: np.ndarray | None, out: np.ndarray) -> None:
-        """Fill `out`, which holds zeros, for the rows in `span`."""
+        """Add to `out`, for the rows in `span`."""
         many = len(data) >= BY_SPLIT_ROWS // 4 and not self._shares_layout and not data.is_sparse
         if many and self._ranked:
             self._predict_by_split(*self._ranked, data, span, out)
@@ -195,17 +195,26 @@ class PackedTrees:
 
 
 class PackedLinearTrees(PackedTrees):
-    """Finds each row's leaf in every tree, and then adds up the leaves' linear models."""
+    """Finds each row's leaf in every tree, and then adds up the leaves' linear models.
+
+    The trees after the last linear one are added by the faster kernels of plain trees.
+    """
 
     def __init__(
         self, trees: Sequence["Tree"], weights: Sequence[float], first_outputs: Sequence[int],
         layout: BlockLayout | None = None,
     ) -> None:  # fmt: skip
+        n_outputs = max(first_outputs) + trees[0].n_outputs
+        stop = max(number for number, tree in enumerate(trees) if tree.linear) + 1
+        self._rest = (
+            pack(trees[stop:], weights[stop:], first_outputs[stop:], layout) if trees[stop:] else None
+        )
+        trees, weights, first_outputs = trees[:stop], weights[:stop], first_outputs[:stop]
         sizes = [tree.n_leaves for tree in trees]
         numbers = np.split(np.arange(sum(sizes)), np.cumsum(sizes[:-1], dtype=int))
         numbered = [tree.with_leaf_numbers(own) for tree, own in zip(trees, numbers, strict=True)]
         super().__init__(numbered, [1.0] * len(trees), range(len(trees)), layout)
-        self.n_outputs = max(first_outputs) + trees[0].n_outputs
+        self.n_outputs = n_outputs
         self._joined = JoinedLeaves.of([tree.linear for tree in trees], sizes)
         self._leaf_values = np.concatenate([tree.leaf_values for tree in trees])
         self._weights, self._first_outputs = np.array(weights, dtype=float), np.array(first_outputs)
@@ -223,3 +232,5 @@ class PackedLinearTrees(PackedTrees):
                 self._joined, self._leaf_values, self._weights, self._first_outputs, leaves, block,
                 out[start - span.start : rows.stop - span.start],
             )  # fmt: skip
+        if self._rest:
+            self._rest._predict(data, span, statistics, out)
