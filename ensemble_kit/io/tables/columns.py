@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from ensemble_kit.io.tables import values
 from ensemble_kit.io.tables.levels import Levels
-from ensemble_kit.io.tables.records import Block, Request, Source, TableError, counted, listed, quoted
+from ensemble_kit.io.tables.records import Block, Notes, Source, TableError, counted, listed, quoted
 from ensemble_kit.io.tables.values import KINDS, MISSING, NUMBER, SPREADSHEET_ERRORS, Kind, flags, matches
 
 FEW_LEVELS = 10
@@ -23,7 +23,7 @@ class ColumnReader:
 
     name: str
     source: Source
-    request: Request
+    notes: Notes
     reading: dict[str, str] = attrs.field(factory=dict)
     missing: Collection[str] = ()  # More cells that mean "no value".
     ways_elsewhere: Callable[[Kind], set[str]] = lambda kind: set()  # Asked if the column shows no way.
@@ -33,32 +33,30 @@ class ColumnReader:
 
     def infer(self, block: Block, kinds: Collection[Kind] = KINDS) -> pd.Series:
         """The column in the type that its cells show."""
-        column, name, notes = block.columns[self.name], quoted(self.name), self.request.notes
+        column, name = block.columns[self.name], quoted(self.name)
         if isinstance(column, pd.Series):
             if column.dtype == object and column[:1000].map(pd.api.types.is_list_like).any():
                 raise TableError(f"Column {name} holds lists or records. Leave it out with --drop.")
             return self._without_missing_codes(column)
-        if values.look_like_codes(column, {*MISSING, *self.missing}):
-            notes.tell(f"Column {name} has digits that a number would lose, so it is read as categories.")
-            return self.levels(block).as_series()
         if (numbers := self._plain_numbers(column)) is not None:
-            return values.whole_if_possible(numbers, column)
-        levels = self.levels(block)
+            return values.whole_if_possible(numbers)
+        levels = self._levels(block)
+        if levels.look_like_codes(is_sheet=not self.source.separator):
+            self.notes.tell(f"Column {name} is read as categories, since a number would lose its digits.")
+            kinds = ()
         sample = levels.cells.take(levels.codes[levels.codes >= 0][:: 1 + len(column) // SAMPLE])
         for kind in kinds if matches(levels.cells[: 5 * SAMPLE], values.HAS_DIGIT).any() else ():
-            is_stray = values.strays(
-                sample, kind.read(values.split_units(sample)[0] if kind is NUMBER else sample)
-            )
+            bare = values.split_units(sample)[0] if kind is NUMBER else sample
+            is_stray = values.strays(sample, kind.read(bare))
             if is_stray.sum() > len(sample) / 2 and len(sample.filter(is_stray).unique()) > 3:
                 continue  # Names or IDs need not be read in full.
             cells, has_unit = self._without_unit(levels, kind, learn=True)
             if self._is_meant_as(levels, both := self._read(cells, kind), kind):
-                read = self._values(levels, np.where(has_unit[:, None], both, np.nan), kind)
-                return values.whole_if_possible(read) if kind is NUMBER else read
+                return values.whole_if_possible(self._values(levels, np.where(has_unit, both, np.nan), kind))
             self.reading.pop("unit", None)
         if twins := levels.near_twins():  # They are not merged: Aa and AA are different genotypes.
-            notes.warn(f"In column {name}, {twins}. They count as different categories.")
-        return levels.as_series()
+            self.notes.warn(f"In column {name}, {twins}. They count as different categories.")
+        return self._without_missing_numbers(levels).as_series()
 
     def read(self, block: Block, kind: Kind) -> pd.Series:
         """The column as values of a known kind."""
@@ -67,38 +65,38 @@ class ColumnReader:
                 return self._without_missing_codes(column)
         elif kind is NUMBER and (numbers := self._plain_numbers(column)) is not None:
             return numbers
-        levels = self.levels(block)
+        levels = self._levels(block)
         cells, has_unit = self._without_unit(levels, kind, learn=False)
         both = self._read(values.truth_as_digits(cells), kind)  # A model takes booleans for numbers.
-        return self._values(levels, np.where(has_unit[:, None], both, np.nan), kind)
+        return self._values(levels, np.where(has_unit, both, np.nan), kind)
 
     def levels(self, block: Block, real: frozenset[str] = frozenset()) -> Levels:
         """The column as categories. Words in `real` are categories even if they often mean "missing"."""
+        return self._without_missing_numbers(self._levels(block, real))
+
+    def _levels(self, block: Block, real: frozenset[str] = frozenset()) -> Levels:
         missing = {*(MISSING | SPREADSHEET_ERRORS) - real, *self.missing}
-        if self.missing:  # A number among the codes is missing however it is spelt.
-            cells = pc.utf8_trim_whitespace(values.as_text(block.columns[self.name]).unique())
-            least, most = np.fmin(*(both := NUMBER.read(cells)).T), np.fmax(*both.T)
-            codes = NUMBER.choose(NUMBER.read(pa.array(list(self.missing))), None)
-            for code, value in zip(self.missing, codes, strict=True):
-                spellings = cells.filter((least == value) & (most == value)).to_pylist()
-                missing.update(spellings)
-                self.matched.update([code] if spellings else [])
         levels = Levels.of(block.columns[self.name], missing, block.lines, self.source.unit)
         self.matched.update(levels.missing)
         if errors := sorted(SPREADSHEET_ERRORS.intersection(levels.missing)):
-            message = (
-                f"Column {quoted(self.name)} has spreadsheet errors ({listed(errors)}), read as missing."
-            )
-            self.request.notes.warn(message)
+            fault = f"has spreadsheet errors ({listed(errors)}), read as missing"
+            self.notes.warn(f"Column {quoted(self.name)} {fault}.")
         return levels
+
+    def _without_missing_numbers(self, levels: Levels) -> Levels:
+        """A number among the missing codes is missing from categories too, however it is spelt."""
+        if not self.missing:
+            return levels
+        numbers = pd.Series(np.append(NUMBER.choose(NUMBER.read(levels.cells), None), np.nan))
+        is_code = (numbers.notna() & self._without_missing_codes(numbers).isna()).to_numpy()
+        return attrs.evolve(levels, codes=np.where(is_code[levels.codes], -1, levels.codes))
 
     def _without_missing_codes(self, column: pd.Series) -> pd.Series:
         """Matches by value, so that -999 is also -999.0 and -999,0."""
         kind = next((kind for kind in KINDS if column.dtype.kind in kind.dtype_kinds), None)
         for code in self.missing if column.dtype.kind != "b" else ():
-            value = (
-                kind.choose(kind.read(pa.array([code])), self.reading.get(kind.option))[0] if kind else code
-            )
+            way = self.reading.get(kind.option) if kind else None
+            value = kind.choose(kind.read(pa.array([code])), way)[0] if kind else code
             if (found := column == (float(value) if kind is NUMBER else value)).any():
                 self.matched.add(code)
                 column = column.mask(found)
@@ -123,11 +121,11 @@ class ColumnReader:
             if "unit" not in self.reading and 0 < len(found) <= 3 and units.null_count <= len(units) / 2:
                 self.reading["unit"] = found.field("values")[np.argmax(found.field("counts"))].as_py()
             if unit := self.reading.get("unit"):  # In training a bare number is in doubt: 900 beside 1.2k.
-                return bare, flags(pc.equal(units, unit).fill_null(not learn))
-        return levels.cells, np.ones(len(levels.cells), dtype=bool)
+                return bare, flags(pc.equal(units, unit).fill_null(not learn))[:, None]
+        return levels.cells, np.ones((len(levels.cells), 1), dtype=bool)
 
     def _read(self, cells: pa.Array, kind: Kind) -> np.ndarray:
-        given = getattr(self.request.options, kind.option, None)
+        given = getattr(self.source.options, kind.option, None)
         return kind.read(cells)[:, [kind.ways.index(given)] * 2 if given else [0, 1]]
 
     def _is_meant_as(self, levels: Levels, both: np.ndarray, kind: Kind) -> bool:
@@ -139,7 +137,7 @@ class ColumnReader:
         share = n_stray / (n_stray + n_fitting)
         if fits.sum() <= FEW_LEVELS and n_stray >= 5 and share >= 0.05:  # Such as 0, 1, 2, 3+.
             if share < 0.5:
-                self.request.notes.tell(
+                self.notes.tell(
                     f"Column {quoted(self.name)} has {listed(levels.cells.filter(stray).to_pylist(), 3)} "
                     f"beside a few {kind.noun}s, so it is read as categories."
                 )
@@ -162,7 +160,7 @@ class ColumnReader:
                 + (" If that row names the columns, pass --header." if may_be_header else "")
             )
         if unit:
-            self.request.notes.tell(f"Column {name} is read as numbers, in {quoted(unit)}.")
+            self.notes.tell(f"Column {name} is read as numbers, in {quoted(unit)}.")
         for sign in values.CURRENCIES:
             has_sign = flags(pc.match_substring(levels.cells, sign))
             if has_sign.any() and (first := self.reading.setdefault("currency", sign)) != sign:
@@ -178,9 +176,8 @@ class ColumnReader:
         self._had_doubt |= bool(in_doubt.any())
         self._ways |= kind.ways_shown(both)
         if not (ways := self._known_ways(kind)) and in_doubt.any():
-            ways = self._default_ways(
-                kind, "," if matches(levels.cells.filter(in_doubt), ".*,.*").any() else "."
-            )
+            has_comma = matches(levels.cells.filter(in_doubt), ".*,.*").any()
+            ways = self._default_ways(kind, "," if has_comma else ".")
         if len(ways) == 1:
             self.reading[kind.option] = min(ways)
         elif self._had_doubt:
@@ -195,7 +192,7 @@ class ColumnReader:
         return self.reading.get(kind.option)
 
     def _known_ways(self, kind: Kind) -> set[str]:
-        given = getattr(self.request.options, kind.option, None)
+        given = getattr(self.source.options, kind.option, None)
         return {given} if given else {*self._ways, self.reading.get(kind.option, "")} & {*kind.ways} - {""}
 
     def _default_ways(self, kind: Kind, mark: str) -> set[str]:

@@ -1,27 +1,27 @@
-"""CSV and its kin. chardet finds the encoding, CleverCSV the separator, and Arrow parses."""
+"""CSV and its kin. chardet finds the encoding and CleverCSV the separator; Arrow and `csv` parse."""
 
+import contextlib
+import csv
+import io
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import IO
 
-import attrs
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
 from ensemble_kit.io.tables import records
-from ensemble_kit.io.tables.layout import Row, find_layout, without_repeated_header
-from ensemble_kit.io.tables.records import Block, Request, Source, TableError, counted, quoted
-from ensemble_kit.io.tables.values import matches
+from ensemble_kit.io.tables.layout import find_header, without_repeated_header
+from ensemble_kit.io.tables.records import Block, Row, Source, TableError, counted, quoted
 
-MOST_CHARACTERS_IN_QUOTES = 2**26
+MOST_CHARACTERS_IN_A_CELL = 2**24
 _ENCODINGS = "utf-8 utf-8-sig utf-16 cp1252 cp1251 cp1250 cp932 gb18030 cp949 big5"
 _CELL_A_LINE = bytes.maketrans(b",;\t", b"\n\n\n")
-_QUOTED = '"[^"]*(?:""[^"]*)*"'
 
 
-def find_encoding(file: IO[bytes], request: Request) -> str:
+def find_encoding(file: IO[bytes], source: Source) -> str:
     """Judged from the cells that are not ASCII in the first 16 MB. Digits and repeats would drown them."""
     import chardet
 
@@ -31,162 +31,109 @@ def find_encoding(file: IO[bytes], request: Request) -> str:
     encoding = chardet.detect(sample, include_encodings=_ENCODINGS.split(), compat_names=False)["encoding"]
     if encoding is None:
         raise TableError("The file is not text, Parquet or a spreadsheet. If it is text, pass --encoding.")
-    encoding = encoding if encoding.startswith("utf") else request.trained.get("encoding", encoding)
     if encoding == "utf-16":  # Its byte order mark leaves no doubt.
-        request.notes.tell("The text is read as utf-16.")
+        source.notes.tell("The text is read as utf-16.")
     elif not encoding.startswith("utf"):
-        request.notes.warn(f"The text is read as {encoding}. Pass --encoding if letters look wrong.")
+        encoding = source.trained.get("encoding", encoding)
+        source.notes.warn(f"The text is read as {encoding}. Pass --encoding if letters look wrong.")
     return encoding
 
 
-def open_delimited(head: list[str], file: IO[str], request: Request) -> Source:
-    """`head` has the lines that were read from `file` already."""
-    n_comments = next((index for index, line in enumerate(head) if not line.startswith("#")), 0)
-    if n_comments > 5:  # They would crowd the table out of the sample. The last may be the header.
-        request.notes.warn(f"Skipped lines 1 to {n_comments - 1}, which are comments above the table.")
-        head[: n_comments - 1] = ["\n"] * (n_comments - 1)
-    pieces = itertools.chain(head, iter(lambda: file.read(2**15) + file.readline(), ""))
-    parser = Parser(request.options.separator or _find_separator(head, request), pieces)
-    top = parser.take(sum(map(len, head)) - 1)
-    layout = find_layout(parser.rows(top), request, "line")
-    parser.pieces = itertools.chain(filter(None, top.split("\n", layout.first_line - 1)[-1:]), pieces)
-    parser.line = layout.first_line
-    blocks = parser.blocks(layout.names)
-    blocks = (without_repeated_header(block, layout.header, request.notes, "line") for block in blocks)
-    return Source(layout.names, blocks, layout.unnamed, "line", parser.separator)
+def rewound(file: IO[str]) -> IO[str]:
+    """The file at its start, or just after a byte order mark."""
+    file.seek(0)
+    if file.read(1) != "\ufeff":
+        file.seek(0)
+    return file
 
 
-def _find_separator(head: list[str], request: Request) -> str:
+def open_delimited(head: list[str], file: IO[str], source: Source) -> Iterator[Block]:
+    """`head` has the first lines that are not comments."""
+    source.separator = source.options.separator or _find_separator(head, source)
+    header, n_above = find_header(_rows(rewound(file), source.separator, 1), source)
+    next(itertools.islice(rewound(file), n_above, n_above), None)  # Skips those lines.
+    return (without_repeated_header(block, header, source) for block in _blocks(file, source, n_above + 1))
+
+
+def _find_separator(head: list[str], source: Source) -> str:
     import clevercsv
 
     lines = [line.replace("\0", "") for line in head if line.strip()]
-    lines = ([line for line in lines if line[0] != "#"] or lines)[:100]
-    sample, candidates = "".join(lines), [",", ";", "\t", "|", request.trained.get("separator", ",")]
+    usual = [",", ";", "\t", "|", source.trained.get("separator", ",")]
     # One that only the cells have, as in a list of tags, is not offered beside one that every line has.
-    candidates = [mark for mark in candidates if all(mark in line for line in lines)] or candidates
-    if lines and " " in lines[0] and lines[0].strip() not in request.columns:  # Not one column of phrases.
+    candidates = [mark for mark in usual if all(mark in line for line in lines)] or usual
+    if lines and " " in lines[0] and lines[0].strip() not in source.model_names:  # Not one column of phrases.
         candidates.append(" ")
+    sample = "".join(lines)
     end = sample.find("\n", max(1000, len("".join(lines[:12])))) + 1
-    dialect = clevercsv.Detector().detect(sample[: end or None], candidates)
-    return (dialect and dialect.delimiter) or ","
+    dialect = (
+        clevercsv.Detector().detect(sample[: end or None], candidates) if len({*candidates}) > 1 else None
+    )
+    return (dialect and dialect.delimiter) or candidates[0]
 
 
-@attrs.define
-class Parser:
-    """Hands Arrow whole rows, and adds what it lacks: the line of each row, and errors for bad quotes."""
+def _blocks(file: IO[str], source: Source, line: int) -> Iterator[Block]:
+    """Arrow is ten times as fast as `csv`, but gives no line numbers and lets bad quotes pass."""
+    while text := file.read(records.BLOCK_SIZE * (1 + len(source.names) // 100)) + file.readline():
+        if block := _parse_plain(text, source, line):
+            yield block
+            line += len(block.lines)
+            continue
+        rows, end = [], line + text.count("\n", 0, -1) + 1  # A quoted cell may go on beyond that.
+        for start, cells in _rows(itertools.chain(io.StringIO(text), file), source.separator, line):
+            rows.append((start, cells))
+            if (line := start + 1 + "".join(cells).count("\n")) >= end:
+                break
+        yield even_block(rows, source)
 
-    separator: str
-    pieces: Iterator[str]  # Each is one or more whole lines.
-    line: int = 1  # The number of the next line.
 
-    @property
-    def _patterns(self) -> tuple[str, str]:
-        """Of a separator, and of a field."""
-        if self.separator == " ":
-            return r"[ \t]", rf'(?:{_QUOTED}|[^" \t\n][^ \t\n]*|)'
-        separator = re.escape(self.separator)
-        return f"[{separator}]", rf' *(?:{_QUOTED} *|[^" \n{separator}][^\n{separator}]*|)'
-
-    def take(self, size: int) -> str:
-        """About `size` characters, up to the end of a row, with no padding around their quotes."""
-        separator, field = self._patterns
-        fields, text = rf"(?:{field}(?:{separator}|\n))*", self._join(size)
-        if self.separator != " " and _has_plain_quotes(text, self.separator):
-            return text
-        while not _is_all(text, fields):
-            ends_in_quotes = (
-                _is_all(text, rf'{fields} *"(?:[^"]|"")*') and len(text) < MOST_CHARACTERS_IN_QUOTES
-            )
-            if not ends_in_quotes or not (more := self._join(len(text) // 16)):
-                list(self._numbered(text))  # Raises, with the line.
-            text += more
-        if self.separator == " ":  # Columns that are lined up with any number of spaces and tabs.
-            return re.sub(rf"[ \t]*({_QUOTED}|[^ \t\n]+)[ \t]*", r"\1 ", text).replace(" \n", "\n")
-        if _is_all(text, rf'(?s)(?:.*(?:{separator}|\n))? +".*'):
-            return re.sub(rf" *({field})({separator}|\n)", r"\1\2", text)
-        return text
-
-    def _join(self, size: int) -> str:
-        pieces = []
-        while size >= 0 and (piece := next(self.pieces, "")):
-            pieces.append(piece if piece.endswith("\n") else piece + "\n")
-            size -= len(piece)
-        return "".join(pieces)
-
-    def rows(self, text: str) -> Iterator[Row]:
-        """Rows of any width, from which to tell where the table begins."""
-        separator, field = self._patterns
-        for line, row in self._numbered(text):
-            cells = re.findall(rf"({field})(?:{separator}|\n)", row)
-            yield line, [cell.strip()[1:-1].replace('""', '"') if cell[:1] == '"' else cell for cell in cells]
-
-    def blocks(self, names: list[str]) -> Iterator[Block]:
-        while text := self.take(records.BLOCK_SIZE * (1 + len(names) // 100)):
-            n_lines = text.count("\n")
-            yield self._parse(text, names, n_lines)
-            self.line += n_lines
-
-    def _parse(self, text: str, names: list[str], n_lines: int) -> Block:
-        uneven: dict[str, int] = {}
-
-        def set_aside(row: pa.csv.InvalidRow) -> str:
-            uneven[row.text.replace("\x1f", self.separator) + "\n"] = row.actual_columns
-            return "skip"
-
-        delimiter = self.separator if self.separator.isascii() else "\x1f"  # Arrow splits at one byte.
-        data = text.encode()
-        if delimiter != self.separator:
-            data = re.sub(f"({_QUOTED})|{self.separator}", lambda match: match[1] or delimiter, text).encode()
+def _parse_plain(text: str, source: Source, line: int) -> Block | None:
+    """The block, if each line is one full row, and any quotes pair up around whole fields."""
+    names, separator, data = source.names, source.separator, np.frombuffer(text.encode(), np.uint8)
+    quotes = np.flatnonzero(data == ord('"') if '"' in text else [])
+    outside = data.take(np.concatenate([quotes[::2] - 1, quotes[1::2] + 1]), mode="wrap")
+    if separator == " " or len(quotes) % 2 or not np.isin(outside, [ord(separator), *b'"\n']).all():
+        return None
+    with contextlib.suppress(ValueError):
         table = pa.csv.read_csv(
             pa.py_buffer(data),
-            pa.csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names),
-            pa.csv.ParseOptions(delimiter=delimiter, newlines_in_values=True, invalid_row_handler=set_aside),
+            pa.csv.ReadOptions(column_names=names, block_size=len(data) // 2 + 1000),
+            pa.csv.ParseOptions(delimiter=separator, newlines_in_values=len(quotes) > 0),
             pa.csv.ConvertOptions(
                 null_values=[""], strings_can_be_null=True, column_types=dict.fromkeys(names, pa.string())
             ),
         )
-        columns = dict(zip(names, table.columns, strict=True))
-        if len(table) == n_lines:
-            return Block(columns, np.arange(self.line, self.line + n_lines))
-        rows = list(self._numbered(text))
-        separator, field = self._patterns
-        padded = re.compile(rf"((?:{field}{separator}){{{len(names) - 1}}}{field})(?:{separator} *)+\n")
-        even = {}
-        for line, row in rows:
-            if row in uneven and (match := padded.fullmatch(row)):  # Separators at the end of the line.
-                even[row] = match[1] + "\n"
-            elif row in uneven and row.replace(self.separator, "").strip():
-                raise TableError(
-                    f"Line {line} has {counted(uneven[row], 'field')} where the table has {len(names)}. "
-                    f"It begins {quoted(row.strip())}. Correct or remove it."
-                )
-        if even:
-            return self._parse("".join(even.get(row, row) for _, row in rows), names, n_lines)
-        return Block(
-            columns, np.array([line for line, row in rows if row != "\n" and row not in uneven], int)
-        )
-
-    def _numbered(self, text: str) -> Iterator[tuple[int, str]]:
-        """Each row's line and text. A row with a bad quote is an error."""
-        separator, field = self._patterns
-        pattern, line, position = re.compile(rf'[^"\n]*\n|(?:{field}{separator})*{field}\n'), self.line, 0
-        while position < len(text):
-            if not (row := pattern.match(text, position)):
-                fault = "has a quote that is not closed, or not doubled"
-                raise TableError(f"The row that begins on line {line} {fault}.")
-            yield line, row[0]
-            line, position = line + row[0].count("\n"), row.end()
+        if len(table) == np.count_nonzero(data[:-1] == ord("\n")) + 1:
+            return Block(dict(zip(names, table.columns, strict=True)), np.arange(line, line + len(table)))
+    return None
 
 
-def _is_all(text: str, pattern: str) -> bool:
-    return bool(matches(pa.array([text.encode()]), pattern)[0])
+def _rows(lines: Iterable[str], separator: str, first_line: int) -> Iterator[Row]:
+    """Rows of any width. Spaces may stand around quotes, and a run of spaces and tabs is one separator."""
+    csv.field_size_limit(max(csv.field_size_limit(), MOST_CHARACTERS_IN_A_CELL))
+    if separator == " ":
+        lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
+    else:
+        padding = re.compile(rf'"(?<!"") +(?={re.escape(separator)}|$)')
+        lines = (padding.sub('"', line) for line in lines)
+    reader, line = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True), first_line
+    try:
+        for cells in reader:
+            yield line, cells
+            line = first_line + reader.line_num
+    except csv.Error:
+        fault = "has a quote that is not closed, or not doubled"
+        raise TableError(f"The row that begins on line {line} {fault}.") from None
 
 
-def _has_plain_quotes(text: str, separator: str) -> bool:
-    """Whether any quotes pair up around whole fields. This is several times as fast as the full grammar."""
-    if '"' not in text:
-        return True
-    data = np.frombuffer(text.encode(), np.uint8)
-    quotes = np.flatnonzero(data == ord('"'))
-    outside = data[np.concatenate([quotes[::2] - 1, quotes[1::2] + 1])]  # Position -1 is the last line end.
-    return len(quotes) % 2 == 0 and bool(np.isin(outside, [ord(separator), *b'"\n']).all())
+def even_block(rows: list[Row], source: Source) -> Block:
+    """Empty lines and separators at the end of a line are allowed. Any other uneven row is an error."""
+    width = len(source.names)
+    rows = [(line, cells) for line, cells in rows if len(cells) == width or any(cells)]
+    for line, cells in rows:
+        if len(cells) < width or any(cells[width:]):
+            raise TableError(
+                f"Line {line} has {counted(len(cells), 'field')} where the table has {width}. "
+                f"It begins {quoted(source.separator.join(cells))}. Correct or remove it."
+            )
+    return Block.of_rows(rows, source.names)

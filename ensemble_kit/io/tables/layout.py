@@ -10,100 +10,82 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from ensemble_kit.io.tables.names import loosely
-from ensemble_kit.io.tables.records import Block, Notes, Request, TableError, counted, quoted
-from ensemble_kit.io.tables.values import (
-    KINDS,
-    MISSING,
-    NO_NUMBER,
-    as_text,
-    flags,
-    is_in,
-    read_numbers,
-    strays,
-    tidy,
-)
-
-Row = tuple[int, list[str]]  # The line on which a row begins, and its cells.
+from ensemble_kit.io.tables.names import loosely, unique_names
+from ensemble_kit.io.tables.records import Block, Row, Source, TableError, counted, quoted
+from ensemble_kit.io.tables.values import KINDS, MISSING, NO_NUMBER, as_text, read_numbers, strays, tidy
 
 SAMPLE_ROWS = 200
 _TOTAL = r"(?i)((grand|sub) ?)?(totals?|totale|totaal|sum|summe|gesamt|average|итого|合计|合計):?"
 _is_missing = re.compile(NO_NUMBER).fullmatch
 
 
-@attrs.frozen
-class Layout:
-    header: list[str]  # As written, and empty where a column has no name.
-    names: list[str]
-    first_line: int  # Of the data.
-
-    @property
-    def unnamed(self) -> frozenset[str]:
-        return frozenset(name for name, cell in zip(self.names, self.header, strict=True) if not cell)
-
-
-def find_layout(rows: Iterable[Row], request: Request, unit: str) -> Layout:
-    sample: list[Row] = []
-    written = {}
+def find_header(rows: Iterable[Row], source: Source) -> tuple[list[str], int]:
+    """Names the columns. Gives the header's cells, and the number of lines above the data."""
+    notes, header, unit = source.notes, source.options.header, source.unit
+    sample: list[list[str]] = []
+    lines, ends, n_comments = [], [], 0
     for line, cells in rows:
-        written[line] = cells
-        if any(cells := [tidy(cell) for cell in cells]):
-            sample.append((line, cells))
-        if len(sample) >= min(SAMPLE_ROWS, max(12, 2000 // (1 + len(cells)))):
+        if any(tidied := [*map(tidy, cells)]):
+            n_comments += n_comments == len(sample) < 5000 and tidied[0].startswith("#")
+            sample.append(tidied)
+            lines.append(line)
+            ends.append(line + "".join(cells).count("\n") * (unit == "line"))
+        if len(sample) - n_comments >= min(SAMPLE_ROWS, max(12, 2000 // (1 + len(cells)))):
             break
     if not sample:
         raise TableError("The file is empty.")
-    notes, header = request.notes, request.options.header
-    top = _Top.of([cells for _, cells in sample])
-    start, has_header = top.find_start(header, request.columns)
-    if start:
-        title = quoted(next(filter(None, sample[0][1])))
-        notes.warn(f"Skipped {counted(start, unit)} above the table, from {unit} {sample[0][0]}: {title}.")
-    line = sample[start][0]
+    first = n_comments - 1 if 5 < n_comments < min(len(sample), 5000) else 0  # The last may be the header.
+    top = _Top.of(sample[first : first + SAMPLE_ROWS])
+    start, has_header = top.find_start(header, source.model_names)
+    cells, last = top.header_cells(start) if has_header else [""] * top.width, first + start
+    if last:
+        title = quoted(next(filter(None, sample[0])))
+        notes.warn(f"Skipped {counted(last, unit)} above the table, from {unit} {lines[0]}: {title}.")
+    source.names = unique_names(cells, notes)
+    source.unnamed = frozenset(name for name, cell in zip(source.names, cells, strict=True) if not cell)
     if not has_header:
         notes.tell(f"The file has no header, so its columns are named column_0 to column_{top.width - 1}.")
-        return Layout([""] * top.width, unique_names([""] * top.width, notes), line if start else 1)
-    cells = top.header_cells(start)
-    if header is None and not request.columns and not _are_years(top.values.intersection(cells)):
-        notes.warn(f"Took the numbers in {unit} {line} as column names. Pass --no-header if they are data.")
-    if start + 2 < len(sample) and top.is_second_header(start + 1):
-        line, units = sample[start + 1]
-        notes.warn(f"Skipped {unit} {line}, a row of units or a second header: {quoted(', '.join(units))}.")
-    n_lines = 1 + "".join(written[line]).count("\n") * (unit == "line")
-    return Layout(cells, unique_names(cells, notes), line + n_lines)
+        return cells, lines[last] - 1 if last else 0
+    if header is None and not source.model_names and not _are_years(top.values.intersection(cells)):
+        place = f"{unit} {lines[last]}"
+        notes.warn(f"Took the numbers in {place} as column names. Pass --no-header if they are data.")
+    if last + 2 < len(sample) and top.is_second_header(start + 1):
+        last += 1
+        units = quoted(", ".join(sample[last]))
+        notes.warn(f"Skipped {unit} {lines[last]}, a row of units or a second header: {units}.")
+    return cells, ends[last]
 
 
-def is_blank(column: pa.ChunkedArray) -> np.ndarray:
-    return flags(pc.equal(pc.utf8_trim_whitespace(as_text(column)), ""))
-
-
-def without_repeated_header(block: Block, header: list[str], notes: Notes, unit: str) -> Block:
-    """Files that were joined end to end have their header more than once."""
-    named = [pair for pair in zip(block.columns.values(), header, strict=True) if pair[1]]
-    is_header = np.full(len(block.lines), len(named) > 1 and not "".join(header).isdigit())
-    for column, name in named:
-        if not (is_header := is_header & flags(pc.equal(pc.ascii_trim(column, " "), name))).any():
+def rows_with(block: Block, cells: dict[str, str]) -> np.ndarray:
+    """Which rows have these cells in these columns."""
+    found = np.ones(len(block.lines), dtype=bool)
+    for name, cell in cells.items():
+        found &= np.array(pc.equal(pc.ascii_trim_whitespace(as_text(block.columns[name])), cell), bool)
+        if not found.any():
             break
-    if not is_header.any():
+    return found
+
+
+def without_repeated_header(block: Block, header: list[str], source: Source) -> Block:
+    """Files that were joined end to end have their header more than once."""
+    named = {name: cell for name, cell in zip(source.names, header, strict=True) if cell}
+    if len(named) < 2 or "".join(header).isdigit() or not (is_header := rows_with(block, named)).any():
         return block
-    notes.warn(f"Skipped {unit} {block.lines[is_header][0]}, which repeats the header.")
+    source.notes.warn(f"Skipped {source.unit} {block.lines[is_header][0]}, which repeats the header.")
     return block.rows(~is_header)
 
 
-def without_padding_rows(block: Block, notes: Notes, unit: str) -> Block:
+def without_padding_rows(block: Block, source: Source) -> Block:
     """Leaves out what a spreadsheet adds to its data: empty rows, and a last row of totals."""
-    is_padding = np.ones(len(block.lines), dtype=bool)
-    for column in block.columns.values():
-        if not (is_padding := is_padding & is_blank(column)).any():
-            break
+    is_padding = rows_with(block, dict.fromkeys(source.names, ""))
     if (~is_padding).sum() > 1:
         last = np.flatnonzero(~is_padding)[-1]
         cells = pa.array([tidy(column[last].as_py() or "") for column in block.columns.values()])
         words = np.flatnonzero(strays(cells, read_numbers(cells)))
-        if len(words) == 1 and re.fullmatch(_TOTAL, label := cells[words[0]].as_py()):
-            is_padding[last] = not is_in([*block.columns.values()][words[0]][:last], [label]).any()
-            if is_padding[last]:
-                notes.warn(f"Skipped {unit} {block.lines[last]}, which is labelled {quoted(label)}.")
+        label = cells[words[0]].as_py() if len(words) == 1 else ""
+        if re.fullmatch(_TOTAL, label) and not rows_with(block, {source.names[words[0]]: label})[:last].any():
+            source.notes.warn(f"Skipped {source.unit} {block.lines[last]}, which is labelled {label!r}.")
+            is_padding[last] = True
     return block.rows(~is_padding) if is_padding.any() else block
 
 
@@ -219,16 +201,3 @@ class _Top:
 
 def _are_years(cells: Iterable[str]) -> bool:
     return all(re.fullmatch(r"(19|20)\d\d", cell) for cell in cells)
-
-
-def unique_names(cells: list[str], notes: Notes) -> list[str]:
-    names: dict[str, None] = {}
-    written = set(cells)
-    for position, cell in enumerate(cells):
-        name = cell or f"column_{position}"
-        while name in names or (name != cell and name in written):
-            name = f"{name}_{position}"
-        if cell and name != cell:
-            notes.warn(f"Two columns are named {quoted(cell)}. The later one is now {quoted(name)}.")
-        names[name] = None
-    return list(names)

@@ -25,11 +25,9 @@ class Levels:
     @classmethod
     def of(cls, column: Cells, missing: Collection[str], lines: np.ndarray, unit: str) -> "Levels":
         text = as_text(column)
-        sample = text.take(np.arange(0, len(text), 1 + len(text) // 1000))
-        if len(text) > _MANY_ROWS and len(sample.unique()) == len(
-            sample
-        ):  # Such as IDs: hashing gains nothing.
-            written, codes = text.combine_chunks(), np.arange(len(text))
+        sample = np.arange(0, len(text), 1 + len(text) // 1000)
+        if len(text) > _MANY_ROWS and len(text.take(sample).unique()) == len(sample):
+            written, codes = text.combine_chunks(), np.arange(len(text))  # Hashing IDs would gain nothing.
         else:
             encoded = text.dictionary_encode().combine_chunks()
             written, codes = encoded.dictionary, encoded.indices.to_numpy()
@@ -66,3 +64,14 @@ class Levels:
             return ""
         usual, rare = twins[np.argsort(-self.counts[twins], kind="stable")[:2]]
         return f"{self.first(np.arange(len(groups)) == rare)} where others have {quoted(self.cells[usual])}"
+
+    def look_like_codes(self, is_sheet: bool) -> bool:
+        """Whether a number would lose digits: the zeros that lead a postcode, or the end of a long ID."""
+        if not (digits := flags(pc.ascii_is_decimal(self.cells))).any():
+            return False
+        lengths, shares = np.array(pc.binary_length(self.cells)), self.counts / self.counts.sum()
+        padded = digits & (lengths > 1) & flags(pc.starts_with(self.cells, "0"))
+        # One 007 among amounts of all lengths is only a number, unless a sheet holds it as text.
+        is_usual = shares[padded].sum() > 0.1 or shares[np.isin(lengths, lengths[padded])].sum() > 0.9
+        is_padded = is_usual or (is_sheet and padded.any())
+        return bool((is_padded and shares[digits].sum() >= 0.9) or (lengths.max() > 19 and digits.all()))

@@ -3,56 +3,51 @@
 import io
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import IO
 
 import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from ensemble_kit.io.tables.records import Block, Notes, Request, Source, TableError, quoted
+from ensemble_kit.io.tables.delimited import rewound
+from ensemble_kit.io.tables.records import Block, Source, TableError, batches, quoted
 
 MOST_COLUMNS = 1_000_000
 MOST_DENSE_CELLS = 10_000_000
-LINES_IN_A_BLOCK = 50_000
 
 
 def is_libsvm(head: list[str]) -> bool:
-    rows = (row for row in map(str.split, map(_content, head)) if len(row) > 1)  # Zeros are left out.
+    rows = (row.split() for _, row in _content(head) if len(row.split()) > 1)  # Zeros are left out.
     return bool(re.fullmatch(r"[-+.\deE]+( (qid|\d+):[-+.\w]*)+", " ".join(next(rows, [])[:100])))
 
 
-def open_libsvm(lines: Iterator[str], request: Request, first_index: int) -> Source:
+def open_libsvm(file: IO[str], source: Source) -> Iterator[Block]:
     """A column is named after its index in the file, so that two files agree whichever indices they use."""
-    rows = ((line, row) for line, row in enumerate(map(_content, lines), start=1) if row)
-    indices = [int(name[8:]) for name in request.columns if re.fullmatch(r"feature_\d+", name)]
-    indices = indices or list(range(first_index, first_index + request.width))
-    size = LINES_IN_A_BLOCK if indices else None  # Only a model or the whole file shows the width.
-    batches = iter(lambda: list(itertools.islice(rows, size)), [])
-    blocks = (_block(batch, indices, request.notes) for batch in batches)
+    indices = [int(name[8:]) for name in source.model_names if re.fullmatch(r"feature_\d+", name)]
+    if width := source.model_width:  # The indices count from 1, unless a 0 comes before the last of those.
+        ends = (end for _, row in _content(rewound(file)) for end in re.findall(rf"\s(0|{width}):", row))
+        indices = list(range(width) if next(ends, "") == "0" else range(1, width + 1))
+    rows = _content(rewound(file))
+    # Only a model or the whole file shows the width.
+    blocks = (_block(batch, indices, source) for batch in (batches(rows, 5) if indices else [list(rows)]))
     first = next(blocks)
-    return Source(list(first.columns), itertools.chain([first], blocks), unit="line", labels=("qid", "label"))
+    source.names, source.labels = list(first.columns), ("qid", "label")
+    return itertools.chain([first], blocks)
 
 
-def first_index(lines: Iterator[str], width: int) -> int:
-    """Whether indices count from 0 or from 1, for a model that knows only how many columns there are."""
-    for line in lines:
-        if found := re.search(rf"\s(0|{width}):", _content(line)):
-            return min(1, int(found[1]))
-    return 1
+def _content(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
+    return ((number, row) for number, line in enumerate(lines, 1) if (row := line.partition("#")[0].strip()))
 
 
-def _content(line: str) -> str:
-    return line.partition("#")[0].strip()
-
-
-def _block(rows: list[tuple[int, str]], indices: list[int], notes: Notes) -> Block:
+def _block(rows: list[tuple[int, str]], indices: list[int], source: Source) -> Block:
     matrix, labels, queries = _load(rows)
     if not indices:
         if matrix.shape[1] > MOST_COLUMNS:
             raise TableError(f"The file has {matrix.shape[1]:,} columns, and the limit is {MOST_COLUMNS:,}.")
         indices = list(range(0 if (matrix.indices == 0).any() else 1, matrix.shape[1]))
     elif not np.isin(matrix.indices, indices).all():
-        notes.warn("The file has indices that the model was not trained on. They are ignored.")
+        source.notes.warn("The file has indices that the model was not trained on. They are ignored.")
     matrix.resize(len(rows), max(matrix.shape[1], max(indices, default=0) + 1))
     matrix, n_cells = matrix[:, indices].tocsc(), len(rows) * len(indices)
     if n_cells <= MOST_DENSE_CELLS or matrix.nnz > n_cells / 2:

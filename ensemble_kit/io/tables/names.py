@@ -5,7 +5,7 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
-from ensemble_kit.io.tables.records import TableError, listed, quoted
+from ensemble_kit.io.tables.records import Notes, TableError, listed, quoted
 
 
 def loosely(text: str) -> str:
@@ -43,3 +43,16 @@ def find_columns(wanted: Iterable[str], names: Sequence[str], purpose: str) -> l
         for part in [item] if is_one_name else item.split(","):
             found.append(find_column(part, names, purpose))
     return list(dict.fromkeys(found))
+
+
+def unique_names(cells: list[str], notes: Notes) -> list[str]:
+    names: dict[str, None] = {}
+    written = set(cells)
+    for position, cell in enumerate(cells):
+        name = cell or f"column_{position}"
+        while name in names or (name != cell and name in written):
+            name = f"{name}_{position}"
+        if cell and name != cell:
+            notes.warn(f"Two columns are named {quoted(cell)}. The later one is now {quoted(name)}.")
+        names[name] = None
+    return list(names)

@@ -1,7 +1,8 @@
 """What the steps of reading hand to one another, and the wording of their messages."""
 
+import itertools
 from collections.abc import Iterator, Sequence
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 import attrs
 import numpy as np
@@ -11,6 +12,8 @@ from attrs.validators import in_, optional
 
 # Text whose meaning is still to be decided, or a column that has a type.
 Cells: TypeAlias = pa.ChunkedArray | pd.Series
+Row: TypeAlias = tuple[int, list[str]]  # The line on which a row begins, and its cells.
+Item = TypeVar("Item")
 BLOCK_SIZE = 2**21  # Characters of text, or about as many bytes.
 
 
@@ -61,40 +64,37 @@ class Notes:
 
 
 @attrs.frozen
-class Request:
-    """What is known before a file is opened, and where to report on it."""
-
-    options: ReadingOptions
-    notes: Notes
-    columns: Sequence[str] = ()  # A model's columns.
-    width: int = 0  # The number of a model's columns, if they have no names.
-    target: str | int | None = None
-    trained: dict[str, str] = attrs.field(factory=dict)  # The encoding and separator of training, if unusual.
-
-
-@attrs.frozen
 class Block:
     """Rows of a file, with the line on which each begins."""
 
     columns: dict[str, Cells]
     lines: np.ndarray
 
+    @classmethod
+    def of_rows(cls, rows: Sequence[Row], names: Sequence[str]) -> "Block":
+        cells = ([row[index] or None for _, row in rows] for index in range(len(names)))
+        columns = (pa.chunked_array([column], pa.string()) for column in cells)
+        return cls(dict(zip(names, columns, strict=True)), np.array([line for line, _ in rows], int))
+
     def rows(self, chosen: np.ndarray) -> "Block":
-        columns = {
-            name: cells[chosen].reset_index(drop=True)
-            if isinstance(cells, pd.Series)
-            else cells.filter(chosen)
-            for name, cells in self.columns.items()
-        }
-        return Block(columns, self.lines[chosen])
+        def some(part: Cells) -> Cells:
+            return part[chosen].reset_index(drop=True) if isinstance(part, pd.Series) else part.filter(chosen)
+
+        return Block({name: some(cells) for name, cells in self.columns.items()}, self.lines[chosen])
 
 
-@attrs.frozen
+@attrs.define
 class Source:
-    """An open file. `blocks` can be run through once."""
+    """A file that is being read: what is known beforehand, and then what the reader of its format finds."""
 
-    names: list[str]
-    blocks: Iterator[Block]
+    options: ReadingOptions
+    notes: Notes
+    target: str | int | None = None
+    model_names: Sequence[str] = ()  # A model's columns,
+    model_width: int = 0  # or their number, if they have no names.
+    trained: dict[str, str] = attrs.field(factory=dict)  # How the model's training file was read.
+
+    names: list[str] = attrs.field(factory=list)
     unnamed: frozenset[str] = frozenset()  # Names that we made up.
     unit: str = "row"  # What the user would call a row's place: a "line" in a text file.
     separator: str = ""
@@ -103,6 +103,14 @@ class Source:
     index: Sequence[str] = ()  # Columns that the file declares to be row labels,
     categories: Sequence[str] = ()  # to be categories,
     labels: Sequence[str] = ()  # or not to be features.
+
+
+def rows_in_a_block(width: int) -> int:
+    return 1 + BLOCK_SIZE // (8 * min(width, 250))
+
+
+def batches(rows: Iterator[Item], width: int) -> Iterator[list[Item]]:
+    return iter(lambda: list(itertools.islice(rows, rows_in_a_block(width))), [])
 
 
 def counted(count: int, noun: str) -> str:

@@ -5,7 +5,8 @@ import json
 import os
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -17,14 +18,13 @@ import pyarrow as pa
 from ensemble_kit.data.schema import READINGS
 from ensemble_kit.io.tables.columns import ColumnReader, ways_in_table
 from ensemble_kit.io.tables.formats import open_table
-from ensemble_kit.io.tables.layout import is_blank, without_padding_rows
+from ensemble_kit.io.tables.layout import rows_with, without_padding_rows
 from ensemble_kit.io.tables.names import find_column, find_columns, loosely
 from ensemble_kit.io.tables.records import (
     Block,
     Cells,
     Notes,
     ReadingOptions,
-    Request,
     Source,
     TableError,
     TableWarning,
@@ -37,6 +37,7 @@ from ensemble_kit.io.tables.values import DATE, MISSING, NUMBER, SPREADSHEET_ERR
 _AS_WRITTEN = (MISSING | SPREADSHEET_ERRORS) - {""}
 # What pandas, R, readr, data.table and Spark call row numbers that they write, or read back without a name.
 _INDEX_NAMES = re.compile(r"Unnamed: 0(\.\d+)*|index|level_0|__index_level_0__|row[._]?names?|\.\.\.1|_c0")
+_DATE_NAME = re.compile(r"(?i)(?<![a-z])(date|datum|day)(?![a-z])|(?-i:[a-z]Date)")
 
 
 @attrs.frozen(kw_only=True)
@@ -57,10 +58,10 @@ class Table:
     X: pd.DataFrame
     y: pd.Series | None
     lines: np.ndarray
-    notes: Notes = attrs.field(factory=Notes)
+    unit: str
+    notes: Notes
     weights: pd.Series | None = None
     groups: pd.Series | None = None
-    unit: str = "row"
     names_in_file: Sequence[str] = ()
 
 
@@ -105,10 +106,10 @@ def read_table(
 
 
 def read_training_table(path: Path, roles: Roles, options: ReadingOptions) -> Table:
-    request = Request(options, notes := Notes(), target=roles.target)
-    with open_table(path, request) as source:
-        block = whole_file(source, notes)
-        names = _usable_names(block, source, roles, request)
+    source = Source(options, notes := Notes(), roles.target)
+    with open_table(path, source) as blocks:
+        block = whole_file(blocks, source)
+        names = _usable_names(block, source, roles)
         dropped = find_columns(map(str, roles.drop), names, "to drop")
         weight = None if roles.weight is None else find_column(roles.weight, names, "for the weights")
         group = None if roles.group is None else find_column(roles.group, names, "for the groups")
@@ -118,7 +119,7 @@ def read_training_table(path: Path, roles: Roles, options: ReadingOptions) -> Ta
             hint = " If it has more, pass --separator." if len(names) == 1 else ""
             raise TableError(f"No column is left to learn from; the file has only {listed(names)}.{hint}")
         categories = {*find_columns(options.category, names, "to read as categories"), *source.categories}
-        readers = column_readers(block, source, request)
+        readers = column_readers(block, source)
 
         y = groups = None
         if target in categories:
@@ -126,49 +127,47 @@ def read_training_table(path: Path, roles: Roles, options: ReadingOptions) -> Ta
         elif target is not None:
             y = readers[target].infer(block, (NUMBER, DATE))
         if y is not None:
-            block, y = rows_with_a_target(block, y.rename(target), source, notes)
+            block, y = rows_with_a_target(block, y.rename(target), source)
         if group is not None:
             groups = readers[group].levels(block, _AS_WRITTEN).as_series().rename(group)
             _require(groups.notna(), block, source, f"has no group in column {quoted(group)}")
         weights = None if weight is None else read_weights(readers[weight], block)
-        X = _read_features(block, [readers[name] for name in features], categories, notes)
+        X = _read_features(block, [readers[name] for name in features], categories, source)
+    for reader in readers.values():
+        notes.messages |= reader.notes.messages
     matched = {code for reader in readers.values() for code in reader.matched}
     if unmatched := [code for code in options.missing if code not in matched]:
         notes.warn(f"No cell matches --missing {listed(unmatched)}.")
     # As text, because pandas copies `attrs` deeply at every step.
-    X.attrs[READINGS] = json.dumps(_readings([readers[name] for name in X], source, options))
-    return Table(X, y, block.lines, notes, weights, groups, source.unit, source.names)
+    X.attrs[READINGS] = json.dumps(_readings([readers[name] for name in X], source))
+    return Table(X, y, block.lines, source.unit, notes, weights, groups, source.names)
 
 
-def whole_file(source: Source, notes: Notes) -> Block:
-    if blocks := list(source.blocks):
+def whole_file(parts: Iterable[Block], source: Source) -> Block:
+    if blocks := list(parts):
         columns = {name: _joined([block.columns[name] for block in blocks]) for name in source.names}
         block = Block(columns, np.concatenate([block.lines for block in blocks]))
         if not isinstance(columns[source.names[0]], pd.Series):
-            block = without_padding_rows(block, notes, source.unit)
+            block = without_padding_rows(block, source)
         if len(block.lines):
             return block
     raise TableError(f"The file has a header ({listed(source.names, 3)}) but no rows.")
 
 
-def column_readers(block: Block, source: Source, request: Request) -> dict[str, ColumnReader]:
+def column_readers(block: Block, source: Source) -> dict[str, ColumnReader]:
     """Readers that ask the other columns where their own does not show how it is written."""
     rows = np.arange(0, len(block.lines), 1 + len(block.lines) // 100)
-    sample = [
-        cells.take(rows) for cells in [*block.columns.values()][:50] if not isinstance(cells, pd.Series)
-    ]
+    sample = [part.take(rows) for part in [*block.columns.values()][:50] if not isinstance(part, pd.Series)]
     elsewhere = functools.cache(lambda kind: ways_in_table(sample, kind) if sample else set())
-    return {
-        name: ColumnReader(name, source, request, {}, request.options.missing, elsewhere)
-        for name in source.names
-    }
+    missing = source.options.missing
+    return {name: ColumnReader(name, source, Notes(), {}, missing, elsewhere) for name in source.names}
 
 
-def rows_with_a_target(block: Block, y: pd.Series, source: Source, notes: Notes) -> tuple[Block, pd.Series]:
+def rows_with_a_target(block: Block, y: pd.Series, source: Source) -> tuple[Block, pd.Series]:
     if not (known := y.notna().to_numpy()).any():
         raise TableError(f"The target {quoted(y.name)} has no values. Choose another with --target.")
     if lines := block.lines[~known].tolist():
-        notes.warn(
+        source.notes.warn(
             f"Left out {counted(len(lines), 'row')} with no value for the target {quoted(y.name)}: "
             f"{source.unit}{'s' * (len(lines) > 1)} {listed(lines)}."
         )
@@ -193,43 +192,50 @@ def _joined(parts: list[Cells]) -> Cells:
     return column.astype("category") if parts[0].dtype == "category" else column  # Blocks' levels may differ.
 
 
-def _usable_names(block: Block, source: Source, roles: Roles, request: Request) -> list[str]:
+def _usable_names(block: Block, source: Source, roles: Roles) -> list[str]:
     """All but the columns with neither name nor value, and an index that nobody asked for."""
-    asked = (roles.target, roles.weight, roles.group, *roles.drop, *request.options.category)
+    asked = (roles.target, roles.weight, roles.group, *roles.drop, *source.options.category)
     mentioned = {loosely(name) for item in map(str, asked) for name in (item, *item.split(","))}
     if index := [name for name in source.index if loosely(name) not in mentioned]:
-        request.notes.warn(f"Left out the index, {listed(index)}.")
-    unusable = {*index, *(name for name in source.unnamed if is_blank(block.columns[name]).all())}
+        source.notes.warn(f"Left out the index, {listed(index)}.")
+    unusable = {*index, *(name for name in source.unnamed if rows_with(block, {name: ""}).all())}
     return [name for name in source.names if name not in unusable]
 
 
 def _read_features(
-    block: Block, readers: list[ColumnReader], categories: set[str], notes: Notes
+    block: Block, readers: list[ColumnReader], categories: set[str], source: Source
 ) -> pd.DataFrame:
-    columns: dict[str, pd.Series] = {}
-    for reader in readers:
+    def read(reader: ColumnReader) -> pd.Series:
         if reader.name in categories:
-            columns[reader.name] = reader.levels(block, _AS_WRITTEN).as_series().astype("category")
-        else:
-            column = reader.infer(block).rename(reader.name)
-            if not columns and reader is not readers[-1] and _are_row_numbers(column, reader.source):
-                notes.warn(f"Left out column {quoted(reader.name)}, which holds saved row numbers.")
-            else:
-                columns[reader.name] = column
+            return reader.levels(block, _AS_WRITTEN).as_series().astype("category")
+        column = reader.infer(block)
         del block.columns[reader.name]  # Its memory is free for the next column's values.
+        return column
+
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:  # On short columns, threads would wait for the GIL.
+        read_columns = pool.map(read, readers) if len(block.lines) > 10_000 else map(read, readers)
+        columns = {reader.name: column for reader, column in zip(readers, read_columns, strict=True)}
+    for name in list(columns)[:-1]:
+        if not _are_row_numbers(name, columns[name], source):
+            break
+        source.notes.warn(f"Left out column {quoted(name)}, which holds saved row numbers.")
+        del columns[name]
+    for name in filter(_DATE_NAME.search, columns):
+        if columns[name].dtype.kind in "if" and 20_000 < columns[name].min() <= columns[name].max() < 60_000:
+            source.notes.warn(f"Column {quoted(name)} may hold serial dates. It is read as numbers.")
     if empty := [name for name, column in columns.items() if pd.isna(column.array).all()]:
-        notes.warn(f"No values at all in {counted(len(empty), 'column')}: {listed(empty)}.")
+        source.notes.warn(f"No values at all in {counted(len(empty), 'column')}: {listed(empty)}.")
     return pd.DataFrame(columns, copy=False)
 
 
-def _readings(readers: list[ColumnReader], source: Source, options: ReadingOptions) -> dict[str, object]:
+def _readings(readers: list[ColumnReader], source: Source) -> dict[str, object]:
     """What a model stores of each column. docs/files.md lists the keys."""
     shared: dict[str, object] = {"unit": "", "decimal": "."} if source.separator == "," else {"unit": ""}
     for key in ("decimal", "dates"):  # A column that did not show its way gets that of the others.
         if len(ways := {reader.reading.get(key) for reader in readers} - {None}) == 1:
             shared[key] = ways.pop()
-    if options.missing:
-        shared["missing"] = list(options.missing)
+    if source.options.missing:
+        shared["missing"] = list(source.options.missing)
     if source.encoding and not source.encoding.lower().startswith("utf"):
         shared["encoding"] = source.encoding
     if source.separator not in ",;\t|":
@@ -237,15 +243,15 @@ def _readings(readers: list[ColumnReader], source: Source, options: ReadingOptio
     return {reader.name: shared | reader.reading for reader in readers}
 
 
-def _are_row_numbers(column: pd.Series, source: Source) -> bool:
+def _are_row_numbers(name: str, column: pd.Series, source: Source) -> bool:
     """Whether a first column is a frame's index. The less that its name says so, the more its values must."""
     has_header = len(source.unnamed) < len(source.names)
-    is_index = _INDEX_NAMES.fullmatch(str(column.name)) or (column.name in source.unnamed and has_header)
+    is_index = _INDEX_NAMES.fullmatch(name) or (name in source.unnamed and has_header)
     if column.dtype.kind not in "iu" or len(column) < 2 or column.min() < 0:
         return False
     if is_index:  # Rows may have been shuffled, left out, drawn again or joined.
         return bool(column.nunique() > len(column) / 2 or (np.diff(column) == 1).mean() > 0.5)
-    may_be = column.name in source.unnamed or re.fullmatch(r"X(\.\d+)?", str(column.name))  # X is read.csv's.
+    may_be = name in source.unnamed or re.fullmatch(r"X(\.\d+)?", name)  # X is read.csv's.
     return bool(may_be and len(column) >= 20 and column.iloc[0] <= 1 and (np.diff(column) == 1).all())
 
 

@@ -165,7 +165,7 @@ def truth_as_digits(cells: pa.Array) -> pa.Array:
 
 
 def read_plain_numbers(column: pa.ChunkedArray) -> tuple[np.ndarray | None, str]:
-    """The values if Arrow can cast every cell, and the decimal mark if there is one."""
+    """The values if Arrow can cast every cell and no zeros lead a whole number, and any decimal mark."""
 
     def cleaned(cells: pa.ChunkedArray) -> pa.ChunkedArray:
         cells = pc.ascii_trim_whitespace(cells)
@@ -174,49 +174,25 @@ def read_plain_numbers(column: pa.ChunkedArray) -> tuple[np.ndarray | None, str]
     for prepare in (lambda cells: cells, cleaned):
         with contextlib.suppress(pa.ArrowInvalid):
             prepare(column[:20]).cast(pa.float64())  # A cast that fails is slow.
-            numbers = np.require(prepare(column).cast(pa.float64()).to_numpy(), requirements="W")
-            text = b"".join(chunk.buffers()[2] or b"" for chunk in column.chunks)
+            cells, text = prepare(column), b"".join(chunk.buffers()[2] or b"" for chunk in column.chunks)
             marks = "".join(mark for mark in ".," if mark.encode() in text)
+            numbers = np.require(cells.cast("float64" if marks else "int64").to_numpy(), requirements="W")
+            if not marks and pc.any(pc.and_(pc.starts_with(cells, "0"), pc.not_equal(cells, "0"))).as_py():
+                break
             return (numbers, marks) if len(marks) < 2 else (None, "")
     return None, ""
 
 
 def shows_decimal_mark(column: pa.ChunkedArray) -> bool:
     """Whether one of the first cells has a mark that cannot stand between thousands, as in 1.234."""
-    return any(
-        re.search(r"[.,](?!\d{3}\s*$)|^[-+]?(0|\d{4,})?[.,]", cell.as_py() or "") for cell in column[:200]
-    )
+    return any(re.search(r"[.,](?!\d{3}\s*$)|^[-+]?(0|\d{4,})?[.,]", c.as_py() or "") for c in column[:200])
 
 
-def whole_if_possible(numbers: pd.Series, text: pa.ChunkedArray | None = None) -> pd.Series:
+def whole_if_possible(numbers: pd.Series) -> pd.Series:
     """Integers where every value is one, so that the labels 1 and 1.0 are the same."""
-    array = numbers.to_numpy()
-    if (array == np.round(array)).all():
-        if max(array.max(), -array.min()) < 2**53:
-            return numbers.astype(np.int64)
-        if text is not None:  # Too long for a float to keep every digit.
-            with contextlib.suppress(pa.ArrowInvalid):
-                return pd.Series(pc.ascii_trim_whitespace(text).cast(pa.int64()).to_numpy().copy())
-    return numbers
-
-
-def look_like_codes(column: pa.ChunkedArray, missing: Collection[str]) -> bool:
-    """Whether a number would lose digits: the zeros that lead a postcode, or the end of a very long ID."""
-    first = [cell.strip() for cell in column[:20].drop_null().to_pylist()]
-    if sum(not cell.isdigit() and cell not in missing for cell in first) > 10:
-        return False
-    lengths = pc.binary_length(column)
-    may_be_padded = pc.and_(pc.less(column, "1"), pc.greater(lengths, 1))  # It begins with 0, or a space.
-    if not pc.any(pc.or_(may_be_padded, pc.greater(lengths, 19))).as_py():
-        return False
-    cells = pc.ascii_trim_whitespace(column.drop_null())
-    if not len(cells := cells.filter(~is_in(cells, missing))):
-        return False
-    digits, lengths = flags(pc.ascii_is_decimal(cells)), np.array(pc.binary_length(cells))
-    padded = digits & (lengths > 1) & flags(pc.starts_with(cells, "0"))
-    # One 007 among amounts of all lengths is only a number.
-    is_padded = padded.any() and (padded.mean() > 0.1 or np.isin(lengths, lengths[padded]).mean() > 0.9)
-    return bool((is_padded and digits.mean() >= 0.9) or (lengths.max() > 19 and digits.all()))
+    parts = (numbers.to_numpy()[:100], numbers.to_numpy()) if numbers.dtype.kind == "f" else ()
+    is_whole = parts and all(((part == np.trunc(part)) & (abs(part) < 2**53)).all() for part in parts)
+    return numbers.astype(np.int64) if is_whole else numbers
 
 
 def _spaced(cell: str) -> str:

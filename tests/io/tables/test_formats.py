@@ -9,6 +9,7 @@ import openpyxl
 import pandas as pd
 import polars as pl
 import pytest
+from odf import opendocument, table, text
 from scipy.io import arff
 
 from ensemble_kit.io.tables import TableError, TableWarning, read_table, records
@@ -32,7 +33,7 @@ def book(*rows, merged=()):
 
 
 def test_parquet_reads_as_pandas_reads_it(monkeypatch):
-    monkeypatch.setattr(records, "BLOCK_SIZE", 1)
+    monkeypatch.setattr(records, "BLOCK_SIZE", 48_000)
     n = 2400
     pd.DataFrame(
         {
@@ -157,3 +158,46 @@ def test_arff_may_have_quotes_and_sparse_rows_and_errors_name_the_line(tmp_path)
     (tmp_path / "t").write_text(ARFF + "1,clay\n")
     with pytest.raises(TableError, match="Line 13 has 2 fields"):
         read_table("t")
+
+
+@pytest.mark.parametrize("others", [[90210, 10001], ["90210", "10001"], [8000, 90210, 750]])
+def test_a_postcode_that_a_sheet_holds_as_text_keeps_its_zeros(others):
+    codes = [*others * 20, "01234"]
+    X, _ = read_table(book(["zip", "y"], *([code, 1] for code in codes)))
+    assert X["zip"].tolist() == list(map(str, codes))
+
+
+def test_merged_cells_fill_their_rows_in_ods():
+    def cell(value, **spans):
+        element = table.TableCell(valuetype="string", stringvalue=value, **spans)
+        element.addElement(text.P(text=value))
+        return element
+
+    document, sheet = opendocument.OpenDocumentSpreadsheet(), table.Table(name="Sales")
+    sheet.addElement(blank := table.TableRow(numberrowsrepeated=3))
+    blank.addElement(table.TableCell())
+    for cells in (
+        [cell("region"), cell("q1"), cell("q2")],
+        [cell("N", numberrowsspanned=2), cell("1"), cell("2")],
+        [table.CoveredTableCell(), cell("3", numbercolumnsspanned=2), table.CoveredTableCell()],
+        [cell("S"), table.TableCell(), cell("6")],
+    ):
+        sheet.addElement(row := table.TableRow())
+        for element in [table.TableCell(numbercolumnsrepeated=2), *cells]:
+            row.addElement(element)
+    document.spreadsheet.addElement(sheet)
+    document.save("book.ods")
+    X = read_table("book.ods", None)[0].fillna(-1)
+    assert X.to_dict("list") == {"region": ["N", "N", "S"], "q1": [1, 3, -1], "q2": [2, 3, 6]}
+
+
+def test_serial_dates_are_dates_if_the_sheet_shows_them_so_and_else_pointed_out():
+    workbook = openpyxl.load_workbook(
+        book(["shown", "Order date", "y"], [45322, 45322, 0], [45323, 45323, 1])
+    )
+    for cell in workbook.active["A"][1:]:
+        cell.number_format = "dd/mm/yyyy"
+    workbook.save("book.xlsx")
+    with pytest.warns(TableWarning, match="'Order date' may hold serial dates"):
+        X, _ = read_table("book.xlsx")
+    assert X.iloc[0].tolist() == [pd.Timestamp("2024-01-31"), 45322]

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from ensemble_kit.data.schema import Schema
-from ensemble_kit.io.tables import ReadingOptions, TableError, libsvm, read_table, records
+from ensemble_kit.io.tables import ReadingOptions, TableError, read_table, records
 from ensemble_kit.io.tables.matching import stream_table
 from ensemble_kit.io.tables.records import Notes
 
@@ -102,7 +102,7 @@ def test_a_file_that_does_not_fit_the_model_is_refused(stream, text, cause):
 
 
 def test_libsvm_files_agree_whichever_indices_they_use(stream, tmp_path, monkeypatch):
-    monkeypatch.setattr(libsvm, "LINES_IN_A_BLOCK", 1)
+    monkeypatch.setattr(records, "BLOCK_SIZE", 1)
     (tmp_path / "train").write_text("1 0:1 2:1\n0 1:1\n")
     X, _, notes = stream("0 1:5\n0\n1 2:6 9:1\n", read_table(tmp_path / "train")[0])
     assert X.to_numpy().tolist() == [[0, 5, 0], [0, 0, 0], [0, 0, 6]]
@@ -133,3 +133,8 @@ def test_memory_does_not_grow_with_the_file(tmp_path, monkeypatch):
 def test_a_postcode_that_a_sheet_stores_as_a_number_is_found(stream):
     X, _, notes = stream(lambda file: TRAINING.astype({"zip": int}).to_excel(file, index=False))
     assert (X["zip"].tolist(), notes) == (["01234", "90210"], "")
+
+
+def test_truth_values_match_in_the_letter_case_that_a_spreadsheet_gives_them(stream):
+    X, _, notes = stream("ok,n\nTRUE,1\nFALSE,2\n", pd.DataFrame({"ok": ["true", "false"]}))
+    assert (X["ok"].tolist(), notes) == (["true", "false"], "")

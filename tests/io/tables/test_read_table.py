@@ -543,3 +543,33 @@ def test_a_list_inside_each_cell_does_not_decide_the_separator(read, mark):
     rows = [f"{mark.join('abcd'[row % 2 :] + 'ef'[: row % 2])},{row % 3}" for row in range(40)]
     X, y = read("\n".join(["tags,y", *rows]))
     assert (list(X), y.name, X["tags"][0]) == (["tags"], "y", mark.join("abcd"))
+
+
+def test_a_space_after_each_tab_does_not_hide_the_tabs(read):
+    X, _ = read("".join(f"{20 + row}\t Self-emp\t {row}\t <=50K\n" for row in range(30)), None)
+    assert X.iloc[1].tolist() == [21, "Self-emp", 1, "<=50K"]
+
+
+def test_spaces_may_follow_a_closing_quote(read):
+    assert_clean(*read(CSV.replace('north",', 'north"  ,')))
+
+
+@pytest.mark.parametrize("block_size", [1, 40, 333, 10**6])
+def test_lines_are_counted_alike_wherever_blocks_end(read, monkeypatch, block_size):
+    monkeypatch.setattr(records, "BLOCK_SIZE", block_size)
+    random = np.random.default_rng(0)
+    rows = random.choice(
+        ["a,1\n", '"b,c",2\n', '"d,3\n\ne",4\n', "\n", 'f 5",6\n'], 200, p=[0.8] + [0.05] * 4
+    )
+    text = "x,y\n" + "".join(rows)
+    assert read(text)[0]["x"].tolist() == [row[0] for row in csv.reader(rows) if row]
+    with pytest.raises(TableError, match=f"line {len(text.splitlines()) + 1} has 'many'"):
+        read(text + "g,many\n")
+
+
+def test_a_long_table_is_read_on_threads_with_its_warnings_in_order(read):
+    text = "a,b,c,y\n" + "Red,1,x,0\n" * 12_000 + "red,#REF!,X,1\n"
+    with pytest.warns(TableWarning) as caught:
+        X, _ = read(text)
+    assert [str(warning.message).split("'")[1] for warning in caught] == ["a", "b", "c"]
+    assert X["b"].sum() == 12_000
