@@ -45,8 +45,10 @@ class GradientBoostingRanker(ek.GradientBoostingRanker):
         arguments = own_target(ek.GradientBoostingRanker, y) | given | held_out
         return super().fit(X, sample_weight=sample_weight, X_val=X_val, **arguments)
 
-    def score(self, X, y, sample_weight=None):
-        return super().score(X, sample_weight=sample_weight, **own_target(ek.GradientBoostingRanker, y))
+    def score(self, X, y, sample_weight=None, *, groups=None):
+        given = {"groups": groups} if groups is not None else {}
+        arguments = own_target(ek.GradientBoostingRanker, y) | given
+        return super().score(X, sample_weight=sample_weight, **arguments)
 
     def staged_score(self, X, y):
         return super().staged_score(X, **own_target(ek.GradientBoostingRanker, y))

@@ -31,7 +31,7 @@ from ensemble_kit.core.numbered_labels import NumberedLabels, may_number_labels
 from ensemble_kit.core.sampling import by_weight
 from ensemble_kit.data.containers import take_columns, take_rows
 from ensemble_kit.data.dataset import Data
-from ensemble_kit.data.labels import is_multilabel
+from ensemble_kit.data.labels import as_columns, target_method
 from ensemble_kit.data.schema import Schema
 from ensemble_kit.data.validation import label_positions
 from ensemble_kit.jit.library_threads import limit_libraries
@@ -75,11 +75,10 @@ class Adapter:
         """The user's own fitted learner, if it can predict from the user's `X` as it is."""
         is_whole = member.features is None and member.scale == 1 and member.constant is None
         needs_parsing = any(column.was_text for column in schema.columns)
-        return (
-            member.learner
-            if is_whole and not needs_parsing
-            else MemberView(member, schema, classes if is_multilabel(classes) else member.classes)
-        )
+        if is_whole and not needs_parsing:
+            return member.learner
+        has_an_output_for_each = classes is not None and len(classes) == member.n_outputs
+        return MemberView(member, schema, classes if has_an_output_for_each else member.classes)
 
 
 def adapt_fitted(model: Any, data: Data) -> "AdaptedMember":
@@ -240,10 +239,9 @@ class AdaptedMember:
         if self.constant is not None:
             return np.tile(np.arange(self.n_outputs) == self.constant, (len(data), 1)).astype(float)
         X = data.parsed if self.features is None else take_columns(data.parsed, self.features)
-        if self.classes is None and self.n_outputs > 1 and hasattr(self.learner, "predict_proba"):
-            return self._label_probabilities(data, X)
         if self.classes is None:
-            return self._numbers(data, "predict", X, self.n_outputs) * self.scale
+            method = target_method(self.learner, self.n_outputs)
+            return self._numbers(data, method, X, self.n_outputs) * self.scale
         if self.gives_scores and (scores := self._scores(data, X)) is not None:
             return scores
         output = np.zeros((len(data), self.n_outputs))
@@ -254,14 +252,6 @@ class AdaptedMember:
             seen = self._seen(data)
             output[:, seen] = self._numbers(data, "predict_proba", X, len(seen))
         return output
-
-    def _label_probabilities(self, data: Data, X: Any) -> np.ndarray:
-        """scikit-learn gives a column for each label, or a table for each with a column for each value."""
-        found = _explained(data, self.learner.predict_proba, X)
-        if isinstance(found, list):
-            pairs = zip(found, self.learner.classes_, strict=True)
-            found = np.column_stack([table @ (np.asarray(values) == 1) for table, values in pairs])
-        return self._shaped(found, "predict_proba", (len(data), self.n_outputs)).astype(float)
 
     def _seen(self, data: Data) -> np.ndarray:
         if hasattr(self.learner, "classes_"):
@@ -321,7 +311,7 @@ class AdaptedMember:
         return inner_models.write_onnx(self, table)
 
     def _numbers(self, data: Data, method: str, X: Any, width: int) -> np.ndarray:
-        values = _explained(data, getattr(self.learner, method), X)
+        values = as_columns(_explained(data, getattr(self.learner, method), X), self.learner)
         values = self._shaped(values, method, (len(data), width))
         try:
             values = values.astype(float)  # A copy: the learner may hand out one buffer every time.

@@ -8,7 +8,7 @@ import attrs
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
-from sklearn.utils import Tags, get_tags
+from sklearn.utils import get_tags
 
 from ensemble_kit.core.docstrings import assemble_docstring
 from ensemble_kit.core.learner_settings import (
@@ -32,13 +32,6 @@ def estimator_class(cls: Class) -> Class:
     attrs.define(slots=False, eq=False, repr=False, kw_only=True, on_setattr=attrs.setters.NO_OP)(cls)
     assemble_docstring(cls)
     return cls
-
-
-def with_several_labels(tags: Tags) -> Tags:
-    """For a classifier's `__sklearn_tags__`: let `fit` take a 2-D `y` of 0 and 1."""
-    assert tags.classifier_tags is not None
-    tags.classifier_tags.multi_label = True
-    return tags
 
 
 def takes_several_outputs(estimator: object) -> bool:

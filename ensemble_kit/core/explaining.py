@@ -7,7 +7,7 @@ import numpy as np
 from ensemble_kit.core.aggregation import Aggregation
 from ensemble_kit.core.committee import Committee
 from ensemble_kit.data.containers import Table
-from ensemble_kit.data.labels import is_binary
+from ensemble_kit.data.labels import is_binary, output_names
 from ensemble_kit.data.schema import Schema
 from ensemble_kit.jit.parallel import threads
 from ensemble_kit.trees.shap.explainer import Explainer
@@ -59,7 +59,7 @@ class Explainable(_WithEstimator):
 
         values, data = self.shap_values(X), self.read(X)
         numbers = np.column_stack([data.column(feature) for feature in range(len(data.schema))])
-        labels = getattr(self, "classes_", range(values.shape[-1]))
+        names = output_names(getattr(self, "classes_", None), values.shape[-1])
         return shap.Explanation(
             values,
             base_values=np.full((len(data), *values.shape[2:]), self.expected_value_),
@@ -68,7 +68,7 @@ class Explainable(_WithEstimator):
             feature_names=[
                 str(name) if data.schema.has_names else f"x[{name}]" for name in data.schema.names
             ],
-            output_names=list(map(str, labels)) if values.ndim == 3 else None,
+            output_names=names if values.ndim == 3 else None,
         )
 
     @property

@@ -9,9 +9,9 @@ import numpy as np
 
 from ensemble_kit.core.exporting import OnnxTable, Tensor
 from ensemble_kit.core.rules import ReadableTree
-from ensemble_kit.core.votes import predicted_labels
 from ensemble_kit.data.containers import Table, as_table
 from ensemble_kit.data.dataset import Data
+from ensemble_kit.data.labels import predicted_labels
 from ensemble_kit.data.schema import Schema
 from ensemble_kit.protocols import Member
 from ensemble_kit.trees.tree_sum import NotASumOfTrees, TreeSum

@@ -10,9 +10,9 @@ from sklearn.utils.metaestimators import available_if
 from ensemble_kit.core.ensemble import if_staged
 from ensemble_kit.core.run import Run, margins
 from ensemble_kit.core.scoring import Scorable
-from ensemble_kit.core.votes import predicted_labels
 from ensemble_kit.data.containers import Table
 from ensemble_kit.data.dataset import Data
+from ensemble_kit.data.labels import predicted_labels
 
 # The mixins go with an `Ensemble`. As its subclasses, they would hide the settings of a base listed later.
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from ensemble_kit.data.containers import Table
-from ensemble_kit.data.labels import is_multilabel
+from ensemble_kit.data.labels import described
 from ensemble_kit.data.schema import Column, Schema
 from ensemble_kit.data.text import escaped
 from ensemble_kit.protocols import LinearLeaves, Member, Tree
@@ -70,11 +70,9 @@ class ReadableTree:
         leaf_of = {node: leaf for leaf, node in enumerate(tree.leaf_nodes.tolist())}
 
         def make(node: int, weight: float, values: np.ndarray, children: tuple[Node, ...] = ()) -> Node:
-            texts = [f"{value:.6g}" for value in values]
+            texts = described(None if tree.linear and not children else classes, values)
             if tree.linear and not children:
                 texts = [text + self._slopes(tree.linear, leaf_of[node], k) for k, text in enumerate(texts)]
-            elif classes is not None and not is_multilabel(classes):
-                texts = [f"{classes[np.argmax(values)]} ({max(values):.0%})"]
             condition, prediction = escaped(conditions[node]), escaped(", ".join(texts))
             return Node(condition, float(weight), tuple(map(float, values)), prediction, children)
 

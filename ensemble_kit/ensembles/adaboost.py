@@ -7,8 +7,9 @@ import numpy as np
 from ensemble_kit.core import Aggregation, Boosting, Classifier, Regressor, Run, Turn, estimator_class, vote
 from ensemble_kit.core.sampling import by_weight, reweighted
 from ensemble_kit.core.settings import CLASS_WEIGHT, NONE, ClassWeight, integer, number, one_of, setting
-from ensemble_kit.core.votes import add_votes, top_class
+from ensemble_kit.core.votes import add_votes
 from ensemble_kit.data.dataset import Data
+from ensemble_kit.data.top_class import top_class
 from ensemble_kit.jit.elementary import weighted_sum
 from ensemble_kit.learners import DecisionStump, DecisionTreeRegressor
 from ensemble_kit.losses import Link

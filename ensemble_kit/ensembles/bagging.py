@@ -11,7 +11,7 @@ from sklearn.utils.metaestimators import available_if
 
 from ensemble_kit.core import Aggregation, Classifier, Regressor, Run, Turn, estimator_class, vote
 from ensemble_kit.core.adapter import AdaptedMember
-from ensemble_kit.core.estimator import takes_several_outputs, with_several_labels
+from ensemble_kit.core.estimator import takes_several_outputs
 from ensemble_kit.core.settings import (
     BOOLEAN,
     CLASS_WEIGHT,
@@ -28,7 +28,7 @@ from ensemble_kit.core.settings import (
     setting,
 )
 from ensemble_kit.data.containers import Table
-from ensemble_kit.data.labels import above_half, as_tables, is_multilabel
+from ensemble_kit.data.labels import above_half, as_tables, is_multilabel, with_several_labels
 from ensemble_kit.data.validation import InputValidator
 from ensemble_kit.ensembles.bags.bagged import Bagged
 from ensemble_kit.ensembles.bags.draws import Bootstrap

@@ -12,7 +12,6 @@ from sklearn.utils.metaestimators import available_if
 
 from ensemble_kit import losses
 from ensemble_kit.core import Aggregation, Classifier, Regressor, Run, Turn, estimator_class
-from ensemble_kit.core.estimator import with_several_labels
 from ensemble_kit.core.sampling import without_replacement
 from ensemble_kit.core.settings import (
     CLASS_WEIGHT,
@@ -25,7 +24,7 @@ from ensemble_kit.core.settings import (
     share_of,
 )
 from ensemble_kit.data.containers import Table
-from ensemble_kit.data.labels import is_multilabel
+from ensemble_kit.data.labels import is_multilabel, with_several_labels
 from ensemble_kit.ensembles.starting_point import StartingPoint
 from ensemble_kit.ensembles.tuning.settings import SelfTuning
 from ensemble_kit.losses.adapter import bind, flat

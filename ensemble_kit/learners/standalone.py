@@ -11,8 +11,7 @@ from ensemble_kit.core.committee import Committee
 from ensemble_kit.core.estimator import Estimator, estimator_class, takes_several_outputs
 from ensemble_kit.core.scoring import Scorable
 from ensemble_kit.core.settings import COLLECTION, NONE, draw_seed, fitted, setting
-from ensemble_kit.core.votes import predicted_labels
-from ensemble_kit.data.labels import as_tables
+from ensemble_kit.data.labels import as_tables, predicted_labels
 from ensemble_kit.data.schema import Schema
 from ensemble_kit.data.validation import InputValidator
 from ensemble_kit.jit.parallel import threads

@@ -9,7 +9,7 @@ from scipy.special import entr
 from sklearn.base import clone
 from sklearn.utils import Bunch, Tags
 
-from ensemble_kit.core.estimator import estimator_class, with_several_labels
+from ensemble_kit.core.estimator import estimator_class
 from ensemble_kit.core.explaining import Explainable
 from ensemble_kit.core.rules import Readable
 from ensemble_kit.core.settings import (
@@ -28,6 +28,7 @@ from ensemble_kit.core.settings import (
 )
 from ensemble_kit.data.containers import Table
 from ensemble_kit.data.dataset import Data
+from ensemble_kit.data.labels import with_several_labels
 from ensemble_kit.learners.class_weights import ClassWeightedTrainer
 from ensemble_kit.learners.standalone import StandaloneClassifier, StandaloneRegressor
 from ensemble_kit.learners.tree_constraints import gain_per_impurity

@@ -148,6 +148,9 @@ def test_a_search_routes_the_groups_unasked():
     search = GridSearchCV(GradientBoostingRanker(n_estimators=5), {"ndcg_at": [5]}, cv=GroupKFold(2))
     with sklearn.config_context(enable_metadata_routing=True):
         assert search.fit(X, y, groups=groups).best_score_ > 0.85
+    old, new = next(search.cv.split(X, y, groups))
+    model = GradientBoostingRanker(n_estimators=5, ndcg_at=5).fit(X[old], y[old], groups=groups[old])
+    assert search.cv_results_["split0_test_score"][0] == model.score(X[new], y[new], groups=groups[new])
     with pytest.raises(ValueError, match="enable_metadata_routing"):
         search.fit(X, y, groups=groups)
 

@@ -304,3 +304,9 @@ def test_auto_shares_trees_between_classes_unless_three_have_few_rows(n_rows, n_
     model = Classifier(learning_rate=0.15, random_state=0).fit(x, x[:, 0].astype(int))
     assert model.settings_["vector_leaves"] == shares
     assert model.predict([[0.5, 1], [1.5, 1], [2.5, 1]]).tolist() == [0, 1, 2]
+
+
+def test_an_explanation_names_labels_by_their_positions():
+    X = np.random.default_rng(0).normal(size=(60, 3))
+    model = ek.GradientBoostingClassifier(n_estimators=2).fit(X, X > 0)
+    assert list(model.explain(X).output_names) == ["0", "1", "2"]

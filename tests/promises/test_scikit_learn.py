@@ -90,7 +90,7 @@ def test_metadata_routing_brings_the_groups(cls):
     with sklearn.config_context(enable_metadata_routing=True):
         model = make(cls, n_iter_no_change=2).set_fit_request(groups=True)
         options = {"params": {"groups": groups}, "return_estimator": True, "return_indices": True}
-        found = cross_validate(model, X, y, cv=GroupKFold(2), **options)
+        found = cross_validate(model, X, y, cv=GroupKFold(2), error_score="raise", **options)
     rows = found["indices"]["train"][0]
     expected = clone(model).fit(X[rows], y[rows], groups=groups[rows])
     assert_same(answers(found["estimator"][0], X), answers(expected, X))

@@ -5,7 +5,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ensemble_kit.core.votes import predicted_labels, top_class
+from ensemble_kit.data.labels import predicted_labels
+from ensemble_kit.data.top_class import top_class
 from ensemble_kit.data.validation import OWN_WEIGHTS
 from ensemble_kit.losses.adapter import flat
 from ensemble_kit.protocols import Data

@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from sklearn.utils import Bunch
 
-from ensemble_kit.core.votes import top_class
 from ensemble_kit.data.dataset import Data
 from ensemble_kit.data.labels import above_half
 from ensemble_kit.data.rearranging import with_column_from
 from ensemble_kit.data.schema import Column, Schema
+from ensemble_kit.data.top_class import top_class
 from ensemble_kit.ensembles.bags.draws import Bag
 from ensemble_kit.jit.parallel import check_cancelled, each
 from ensemble_kit.protocols import Member
