@@ -120,6 +120,14 @@ class Task:
         weights = data.weights if weights is None else weights
         return cls(_OwnTargets(data, weights), weights, **fields)
 
+    def reweighted(self, factors: np.ndarray) -> "Task":
+        """The same targets, with each row's weight multiplied."""
+        given, weights = self._weighted_targets, self.weights * factors
+        targets = (
+            _OwnTargets(given.data, weights) if isinstance(given, _OwnTargets) else given * factors[:, None]
+        )
+        return attrs.evolve(self, weighted_targets=targets, weights=weights)
+
     def for_output(self, output: int) -> "Task":
         """The task for one column of the targets, if each has its own weights."""
         return attrs.evolve(

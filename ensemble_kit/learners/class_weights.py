@@ -24,10 +24,7 @@ def reweighted(task: Task, factors: np.ndarray) -> Task:
     if not factors.all():
         counts = (factors > 0) * (1 if counts is None else counts)
     factors = np.where(factors > 0, factors * (drawn.sum() / total), 1)
-    weighted_targets = task.weighted_targets * factors[:, None]
-    return attrs.evolve(
-        task, weighted_targets=weighted_targets, weights=task.weights * factors, counts=counts
-    )  # type: ignore[call-arg]
+    return attrs.evolve(task.reweighted(factors), counts=counts)
 
 
 def balanced(task: Task) -> Task:

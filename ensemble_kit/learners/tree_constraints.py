@@ -62,7 +62,6 @@ def make_params(
         or tree.monotonic_cst is not None
         or tree.uses_entropy
     )
-    params["skips_absent_classes"] = params["is_unconstrained"][0] and has_classes and n_outputs > 1
     return params
 
 

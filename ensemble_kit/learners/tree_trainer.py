@@ -2,7 +2,7 @@
 
 import functools
 import threading
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 import attrs
 import numpy as np
@@ -30,7 +30,7 @@ from ensemble_kit.trees.node.grower import NodeGrower
 from ensemble_kit.trees.node.packing import PackedCodes, pack_codes
 from ensemble_kit.trees.node.random_cuts import make_knots
 from ensemble_kit.trees.pruning import prune
-from ensemble_kit.trees.records import BinnedDataset, TreeInputs
+from ensemble_kit.trees.records import BinnedDataset, GrowerState, TreeInputs
 from ensemble_kit.trees.row_weights import RowWeights
 from ensemble_kit.trees.tree import Tree
 from ensemble_kit.trees.vector_leaves import SKETCH_SIZE, VectorLeaves, newton_steps
@@ -46,6 +46,15 @@ _NO_COUNTS, _NO_OUT = np.empty(0, dtype=np.int32), np.empty(0)
 def _zeros(size: int) -> np.ndarray:
     """The same array in every round: a grower restarts its threads if an input moves."""
     return np.zeros(size)
+
+
+class _Kind(NamedTuple):
+    """What a grower is made for."""
+
+    is_gradient: bool
+    has_own_statistics: bool
+    n_outputs: int
+    has_labels: bool = False  #: see `trees.node.labels`
 
 
 class TreeTrainer:
@@ -72,8 +81,10 @@ class TreeTrainer:
         self.has_vector_leaves = bool(getattr(settings, "vector_leaves", False)) and not (
             monotone.any() or settings.ccp_alpha or settings.min_impurity_decrease
         )
+        self._is_penalised = bool(settings.l1_regularization or settings.l2_regularization)
+        self._takes_labels = self.classes is not None and self.n_outputs > 2 and not self._is_penalised
         self._idle_vector_leaves: dict[int, list[VectorLeaves]] = {}
-        self._idle: dict[tuple[bool, bool, int], list[Grower]] = {}
+        self._idle: dict[_Kind, list[Grower]] = {}
         self._lock = threading.Lock()
 
     def fit_member(self, task: Task, out: np.ndarray | None = None) -> Tree:
@@ -101,7 +112,14 @@ class TreeTrainer:
             statistics = quantized_statistics + 1
         is_regression = task.is_gradient or self.classes is None
         n_outputs = task.weighted_targets.shape[1] if is_regression else self.n_outputs
-        grower, idle = self._idle_grower(task.is_gradient, has_own_statistics, n_outputs)
+        has_labels = (
+            self._takes_labels
+            and task.learns_y
+            and not is_regression
+            and task.max_step == np.inf
+            and not task.leaf_value
+        )
+        grower, idle = self._idle_grower(_Kind(task.is_gradient, has_own_statistics, n_outputs, has_labels))
 
         writes_out = (
             out is not None
@@ -111,15 +129,18 @@ class TreeTrainer:
             and out.flags.carray
             and out.dtype == float
         )
+        weights = plain(task.weights, float)
+        is_centred = not has_labels and (task.learns_y or not is_regression)
+        n_targets = 1 if has_labels else n_outputs
         inputs = TreeInputs(
-            targets=plain(task.weighted_targets.T[-n_outputs:], float),
-            weights=plain(task.weights, float),
+            targets=weights[None] if has_labels else plain(task.weighted_targets.T[-n_outputs:], float),
+            weights=weights,
             counts=_NO_COUNTS if task.counts is None else plain(task.counts, np.int32),
             statistics=statistics,
-            target_center=_zeros(n_outputs) if is_regression and not task.learns_y else self._target_center,
+            target_center=self._target_center if is_centred else _zeros(n_targets),
             out=out[:, 0] if out is not None and writes_out else _NO_OUT,
         )
-        self._check_shapes(inputs, n_outputs, out)
+        self._check_shapes(inputs, n_targets, out)
         self._grow(grower, inputs, task, task.max_step)
 
         splits, sets, leaves, gain_unit = grower.result()
@@ -127,11 +148,13 @@ class TreeTrainer:
         if self.settings.ccp_alpha:
             cost = self.settings.ccp_alpha * gain_per_impurity(self.settings, n_outputs, not is_regression)
             splits, sets, leaves = prune(state, encoding, splits, sets, leaves, cost / gain_unit)
-        values, weights = state.leaf_values.take(leaves, axis=0), state.leaf_weights.take(leaves)
+        weights = state.leaf_weights.take(leaves)
         if task.is_gradient or task.leaf_value:
-            tree = Tree(encoding, splits, sets, values, None, weights, gain_unit)
+            tree = Tree(
+                encoding, splits, sets, state.leaf_values.take(leaves, axis=0), None, weights, gain_unit
+            )
         else:
-            values, value_rows = self._shared_values(values)
+            values, value_rows = self._shared_values(state, leaves)
             tree = Tree(encoding, splits, sets, values, value_rows, _narrowest(weights), gain_unit)
         if task.leaf_value:
             tree = self._refit_leaves(tree, grower, leaves, task)
@@ -172,7 +195,7 @@ class TreeTrainer:
             buffers.gradients, buffers.hessians, counts, self.statistics, buffers.target_center, _NO_OUT
         )
         self._check_shapes(inputs, len(inputs.targets), out)
-        grower, idle = self._idle_grower(True, False, len(inputs.targets))
+        grower, idle = self._idle_grower(_Kind(True, False, len(inputs.targets)))
         self._grow(grower, inputs, task, np.inf)
 
         splits, sets, leaves, gain_unit = grower.result()
@@ -211,13 +234,11 @@ class TreeTrainer:
         numbered = tree.with_leaf_numbers(np.arange(tree.n_leaves))
         return numbered.training_output(self.data, self.encoding, self.statistics)[:, 0].astype(np.intp)
 
-    def _idle_grower(
-        self, is_gradient: bool, has_own_statistics: bool, n_outputs: int
-    ) -> tuple[Grower, list[Grower]]:
+    def _idle_grower(self, kind: _Kind) -> tuple[Grower, list[Grower]]:
         """A grower that no other thread is using, and the list to put it back in."""
-        idle = self._idle.setdefault((is_gradient, has_own_statistics, n_outputs), [])
+        idle = self._idle.setdefault(kind, [])
         with self._lock:
-            return idle.pop() if idle else self._new_grower(is_gradient, has_own_statistics, n_outputs), idle
+            return idle.pop() if idle else self._new_grower(*kind), idle
 
     def _grow(self, grower: Grower, inputs: TreeInputs, task: Task, max_step: float) -> None:
         features = self.varying_features
@@ -248,7 +269,9 @@ class TreeTrainer:
         ):
             raise ValueError(f"The task's counts must draw at least one of the {n_rows} rows.")
 
-    def _new_grower(self, is_gradient: bool, has_own_statistics: bool, n_outputs: int) -> Grower:
+    def _new_grower(
+        self, is_gradient: bool, has_own_statistics: bool, n_outputs: int, has_labels: bool
+    ) -> Grower:
         """The choice depends on the shape of the problem alone, so the result is the same on any threads."""
         n_rows = self.data.workers.count(self.data)
         params = make_params(
@@ -272,7 +295,9 @@ class TreeTrainer:
             return HistogramGrower(self.dataset, params, self._layout, self.data.workers)
         if not self.data.workers.is_local:
             raise ValueError("Rows on several machines need max_bins up to 255, and a tree of limited size.")
-        return NodeGrower(self.dataset, params, self._packed, self._knots)
+        return NodeGrower(
+            self.dataset, params, self._packed, self._knots, self.data.y if has_labels else None
+        )
 
     @functools.cached_property
     def _packed(self) -> PackedCodes:
@@ -291,7 +316,7 @@ class TreeTrainer:
     @functools.cached_property
     def _target_center(self) -> np.ndarray:
         """Penalties shrink leaves toward it: 0, or equal shares. Without them it only saves precision."""
-        is_penalised = self.settings.l1_regularization or self.settings.l2_regularization
+        is_penalised = self._is_penalised
         if self.classes is not None:
             return np.full(self.n_outputs, 1 / len(self.data.classes) if is_penalised else 0.0)
         if self.data.label_classes is not None:
@@ -308,13 +333,16 @@ class TreeTrainer:
             )
         return attrs.evolve(tree, values=values[:, None])
 
-    def _shared_values(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+    def _shared_values(self, state: GrowerState, leaves: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
         """A `Tree`'s `values` and `value_rows`, for leaves that hold the user's own target."""
         if self.classes is None:
-            return values, None
+            return state.leaf_values.take(leaves, axis=0), None
         n_classes = len(self.data.classes)
-        shares, value_rows = np.empty((len(values), n_classes)), np.empty(len(values), dtype=np.int32)
-        n_rows = share_pure_leaves(values, np.empty(n_classes, dtype=np.int64), shares, value_rows)
+        shares, value_rows = np.empty((len(leaves), n_classes)), np.empty(len(leaves), dtype=np.int32)
+        scratch = np.empty(n_classes, dtype=np.int64)
+        n_rows = share_pure_leaves(
+            leaves, state.leaf_values, state.pure_channels, scratch, shares, value_rows
+        )
         return shares[:n_rows].copy(), value_rows
 
     def _with_examples(

@@ -38,7 +38,12 @@ class Grower:
     """Grows one tree at a time. Buffers are sized for the worst case, and cost memory only where used."""
 
     def __init__(
-        self, dataset: BinnedDataset, params: np.ndarray, n_spans: int = 1, n_spare: int = 0
+        self,
+        dataset: BinnedDataset,
+        params: np.ndarray,
+        n_spans: int = 1,
+        n_spare: int = 0,
+        has_labels: bool = False,
     ) -> None:
         self.dataset, self.params = dataset, aligned_zeros((1,), params.dtype)
         self.params[:] = params
@@ -69,7 +74,7 @@ class Grower:
             heap=aligned_zeros((n_slots,), np.int64),
             free=aligned_zeros((n_slots,), np.int64),
             features=np.empty(n_features, dtype=np.int64),
-            quantized=aligned_zeros((n_rows, n_channels), np.int64),
+            quantized=aligned_zeros((n_rows, 2 if has_labels else n_channels), np.int64),
             indices=np.empty(n_rows, dtype=np.uint32),
             spare_indices=np.empty(n_rows, dtype=np.uint32),
             splits=np.empty(max_leaves, dtype=SPLIT),
@@ -77,6 +82,7 @@ class Grower:
             leaves=np.empty(2 * max_leaves, dtype=np.intp),
             leaf_spans=np.empty((max_leaves, n_spans, 2), dtype=np.uint32),
             leaf_values=np.empty((max_leaves, n_outputs)),
+            pure_channels=np.zeros(max_leaves, dtype=np.int32),
             leaf_weights=np.empty(max_leaves, dtype=np.float32),
         )
         self._split_bytes = self.state.splits.view(np.uint8).reshape(max_leaves, -1)

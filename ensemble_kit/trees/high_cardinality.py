@@ -69,7 +69,7 @@ def build_category_histogram(
     total: np.ndarray,
 ) -> int:
     """Add the listed rows into `sums`, which is all 0, and write their `total`. List the codes above 0 that
-    they have, and return how many.
+    they have, and return how many. Rows that are narrower than the sums are a weight and its channel.
     """
     n_listed = 0
     for row in indices:
@@ -77,8 +77,12 @@ def build_category_histogram(
         own = sums[unsigned(fold_code)]
         codes[unsigned(n_listed)] = fold_code >> 1
         n_listed += opaque((own[0] | sums[unsigned(fold_code ^ 1), 0] == 0) & (fold_code > 1))
-        for channel in range(len(row_sums)):
-            own[channel] += opaque(row_sums[channel])
+        if len(row_sums) < len(own):
+            own[0] += row_sums[0]
+            own[unsigned(row_sums[1])] += row_sums[0]
+        else:
+            for channel in range(len(row_sums)):
+                own[channel] += opaque(row_sums[channel])
     for channel in range(len(total)):
         lane_total = sums[0, channel]
         for code in codes[:n_listed]:

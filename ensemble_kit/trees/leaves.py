@@ -63,31 +63,44 @@ def write_outputs(state: GrowerState, first_span: int, last_span: int, out: np.n
 
 @brief_kernel
 def share_pure_leaves(
-    shares: np.ndarray, row_of_class: np.ndarray, values: np.ndarray, value_rows: np.ndarray
-) -> int:
-    """Write the leaves' class probabilities to `values`, and return how many rows that takes.
+    leaves: np.ndarray, shares: np.ndarray, pure_channels: np.ndarray, row_of_class: np.ndarray,
+    values: np.ndarray, value_rows: np.ndarray,
+) -> int:  # fmt: skip
+    """Write the listed leaves' class probabilities to `values`, and return how many rows that takes.
 
     All pure leaves of one class share a row. With two classes, `shares` has only the second's.
     """
-    n_rows, n_implied = 0, values.shape[1] - shares.shape[1]
+    n_rows = 0
     row_of_class[:] = -1
-    for leaf in range(len(shares)):
-        row, total, only_class = values[n_rows], 0.0, -1
-        for position in range(len(row)):
-            share = min(max(shares[leaf, max(position - n_implied, 0)], 0.0), 1.0)
-            row[position] = 1 - share if position < n_implied else share
-            total += row[position]
-            only_class = position if row[position] == 1 else only_class
-        if abs(total - 1) > 1e-9:  # An L1 penalty shrinks each class separately.
-            for position in range(len(row)):
-                row[position] /= total
+    for place, leaf in enumerate(leaves):
+        row, only_class = values[n_rows], pure_channels[leaf] - 1
+        if only_class < 0:
+            only_class = _write_probabilities(shares[leaf], row)
+        elif row_of_class[only_class] < 0:
+            row[:] = 0
+            row[only_class] = 1
         if only_class >= 0 and row_of_class[only_class] >= 0:
-            value_rows[leaf] = row_of_class[only_class]
+            value_rows[place] = row_of_class[only_class]
             continue
         if only_class >= 0:
             row_of_class[only_class] = n_rows
-        value_rows[leaf], n_rows = n_rows, n_rows + 1
+        value_rows[place], n_rows = n_rows, n_rows + 1
     return n_rows
+
+
+@inline
+def _write_probabilities(shares: np.ndarray, row: np.ndarray) -> int:
+    """Returns the class whose probability is 1, or -1."""
+    n_implied, total, only_class = len(row) - len(shares), 0.0, -1
+    for position in range(len(row)):
+        share = min(max(shares[max(position - n_implied, 0)], 0.0), 1.0)
+        row[position] = 1 - share if position < n_implied else share
+        total += row[position]
+        only_class = position if row[position] == 1 else only_class
+    if abs(total - 1) > 1e-9:  # An L1 penalty shrinks each class separately.
+        for position in range(len(row)):
+            row[position] /= total
+    return only_class
 
 
 @brief_kernel

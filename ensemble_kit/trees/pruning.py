@@ -30,6 +30,9 @@ def prune(
     cost *= state.leaf_weights[leaves].sum(dtype=float) * (1 + _GAIN_PRECISION)
     is_kept = np.empty(len(splits), dtype=bool)
     _choose_splits(parents, splits["gain"].astype(float) - cost, np.zeros(len(leaf_of)), is_kept)
+    pure = leaves[state.pure_channels[leaves] > 0]
+    state.leaf_values[pure] = state.pure_channels[pure, None] - 1 == np.arange(state.leaf_values.shape[1])
+    state.pure_channels[pure] = 0
     _merge_leaves(state, parents, is_kept, leaf_of)
 
     is_node_kept = np.append(True, is_kept.repeat(2))

@@ -28,7 +28,6 @@ class TreeParams(Protocol):
     count_mask: int  #: `sums[0] & count_mask` is the number of rows
     is_gradient: int  #: whether weights and targets are hessians and negative gradients
     is_unconstrained: int  #: whether no penalty or constraint applies, other than on the number of rows
-    skips_absent_classes: int  #: whether, besides, the outputs are the shares of several classes
     uses_entropy: int  #: whether gains are falls in entropy, not in squared error
     min_weight_fraction: float
     l1: float
@@ -158,7 +157,7 @@ class GrowerState(NamedTuple):
     heap: np.ndarray  #: the slots of the open nodes: a priority queue if best first, or else a stack
     free: np.ndarray  #: the unused slots
     features: np.ndarray  #: the features that this tree may use
-    quantized: np.ndarray  #: (n, n_channels) each row's quantized weight and targets
+    quantized: np.ndarray  #: (n, n_channels) each row's quantized weight and targets; or see `node.labels`
     indices: np.ndarray  #: (n,) row numbers, grouped by node
     spare_indices: np.ndarray  #: (n,) scratch space for `partition`
     splits: np.ndarray  #: the SPLIT records so far
@@ -166,4 +165,6 @@ class GrowerState(NamedTuple):
     leaves: np.ndarray  #: each node's leaf number, or -1; after `list_leaves`, those numbers in node order
     leaf_spans: np.ndarray  #: (max_leaves, n_spans, 2)
     leaf_values: np.ndarray  #: (max_leaves, k)
+    #: (max_leaves,) 0, or the channel of a leaf's only class, in which case its values are not written
+    pure_channels: np.ndarray
     leaf_weights: np.ndarray  #: (max_leaves,)

@@ -7,5 +7,7 @@
 3. Build a small histogram for each lane, over the node's own range of codes (`buckets`), and scan it for the
    best cut (`batch_splitting`). An extra tree tries one cut from `random_cuts` instead.
 
+With three or more classes, `labels` does steps 1 and 3 from each row's weight and label.
+
 A tree grows on one thread, and a forest grows a tree on each thread.
 """

@@ -34,8 +34,11 @@ class NodeBuffers(NamedTuple):
 
     #: (1,) for one output, and else (). The type differs, so numba compiles a kernel for each case.
     one_output: tuple[int, ...]
+    has_labels: tuple[int, ...]  #: likewise, for rows that are a weight and a label: see `labels`
+    labels: np.ndarray  #: (n,) those labels
     knots: np.ndarray  #: see `random_cuts`; empty in other trees
-    kept: np.ndarray  #: (n_channels + 1,) the channels that this node uses: see `_select_channels`
+    kept: np.ndarray  #: (n_channels + 1,) the channels that this node uses: see `select_channels`
+    kept_at: np.ndarray  #: (n_channels,) the position of each in `kept`
     total: np.ndarray  #: (n_channels,) its sums in those
     quantized: np.ndarray  #: (n_pairs, n, 2) its rows' values in those, in the order of the rows
     queue: np.ndarray  #: (2, n_columns + 8) the sampled columns, and how many features were drawn before each
@@ -68,6 +71,12 @@ class ColumnBatch(NamedTuple):
     high: Vector
     missing: int  #: a bit for each lane that has missing values
     varying: int  #: and for each that is not constant
+
+
+@inline
+def items_are_labels(buffers: NodeBuffers, total: np.ndarray) -> bool:
+    """Whether `buffers.quantized` holds weights and labels, in a node with these sums."""
+    return len(buffers.has_labels) > 0 and len(total) > 2
 
 
 @inline

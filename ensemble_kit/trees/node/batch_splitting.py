@@ -8,7 +8,7 @@ from ensemble_kit.jit.instructions import lowest_bit, opaque
 from ensemble_kit.jit.vectors import Vector, bits_of, greatest, halves, lane_of, load, repeat, store, where
 from ensemble_kit.trees.entropy import best_entropy_cut
 from ensemble_kit.trees.growth import splitmix64
-from ensemble_kit.trees.node.batch import BATCH_WIDTH, ColumnBatch, NodeBuffers
+from ensemble_kit.trees.node.batch import BATCH_WIDTH, ColumnBatch, NodeBuffers, items_are_labels
 from ensemble_kit.trees.node.buckets import (
     accumulate,
     accumulate_sides,
@@ -23,6 +23,7 @@ from ensemble_kit.trees.node.buckets import (
     second_copy_offset,
     take_lane,
 )
+from ensemble_kit.trees.node.labels import accumulate_label_sides, accumulate_labels, add_up_classes
 from ensemble_kit.trees.node.packing import IS_SET
 from ensemble_kit.trees.node.random_cuts import draw_cut
 from ensemble_kit.trees.records import BinnedDataset, GrowerState, Node, SplitInfo, TreeParams
@@ -63,7 +64,7 @@ def find_best_in_batch(
         sizes, is_ranked, sets = lanes * 0 + 3, False, 0
     else:
         sizes = where(lanes < n_lanes, max(batch.high - first >> shift, 0) + 2, 0)
-        sizes, is_ranked = _fill_buckets(buffers, batch, n_pairs, n_lanes, first, shift, sizes)
+        sizes, is_ranked = _fill_buckets(buffers, batch, total, n_lanes, first, shift, sizes)
         sets = bits_of(batch.flags & IS_SET != 0) & used
 
     winner, last, waiting = -1, 0, sets if params.is_unconstrained else used
@@ -111,7 +112,7 @@ def find_best_in_batch(
 def _fill_buckets(
     buffers: NodeBuffers,
     batch: ColumnBatch,
-    n_pairs: int,
+    total: np.ndarray,
     n_lanes: int,
     first: Vector,
     shift: Vector,
@@ -121,6 +122,7 @@ def _fill_buckets(
     whether the buckets were ranked.
     """
     n_items, bucket_ids, n_buckets = batch.n_items, buffers.bucket_ids, greatest(sizes)
+    n_pairs, has_labels = len(total) // 2, items_are_labels(buffers, total)
     could_shrink = (sizes > n_items + 1) & (batch.flags & IS_SET == 0)
     is_ranked = is_worth_ranking(n_items, greatest(where(could_shrink, sizes, 0)), n_lanes * n_pairs)
     copy_offset = second_copy_offset(n_items, n_buckets)
@@ -129,11 +131,16 @@ def _fill_buckets(
         assign_buckets(batch.codes, start, size, first, shift, copy_offset, bucket_ids[0])
         if is_ranked:
             rank(bucket_ids[0], size, could_shrink, bucket_ids[1])
-        accumulate(
-            bucket_ids[int(is_ranked)], batch.quantized, start, size, n_pairs, n_lanes, buffers.buckets
-        )
+        ids = bucket_ids[int(is_ranked)]
+        if has_labels:
+            accumulate_labels(ids, batch.quantized[0, start:], size, n_lanes, buffers.buckets)
+        else:
+            accumulate(ids, batch.quantized, start, size, n_pairs, n_lanes, buffers.buckets)
     merge_copies(buffers.buckets, n_pairs, n_buckets, copy_offset)
-    return where(could_shrink & is_ranked, n_items + 1, sizes), is_ranked
+    sizes = where(could_shrink & is_ranked, n_items + 1, sizes)
+    if has_labels:
+        add_up_classes(buffers.buckets, n_pairs, greatest(sizes))
+    return sizes, is_ranked
 
 
 @inline
@@ -166,10 +173,13 @@ def _fill_random_cuts(
         )
         cuts[0, unsigned(lane)], cuts[1, unsigned(lane)] = cut | column.is_set << 16, cut * column.is_set
     for lane in range(0, n_lanes, 4):
-        has_missing = batch.missing >> lane & 15 != 0
-        accumulate_sides(
-            batch.codes, batch.quantized, batch.n_items, total, lane, cuts, has_missing, buffers.buckets
-        )
+        if items_are_labels(buffers, total):
+            accumulate_label_sides(batch.codes, batch.quantized[0], batch.n_items, total, lane, buffers)
+        else:
+            has_missing = batch.missing >> lane & 15 != 0
+            accumulate_sides(
+                batch.codes, batch.quantized, batch.n_items, total, lane, cuts, has_missing, buffers.buckets
+            )
 
 
 @inner
@@ -225,4 +235,5 @@ def _add_up_left(buffers: NodeBuffers, n_kept: int, lane: int, last: int, left: 
         for bucket in range(last > 0, abs(last) + 1):
             sums += load(buffers.buckets[pair], opaque(2 * BATCH_WIDTH * bucket) + 2 * lane, 2)
         for i in range(2):
-            left[unsigned(i if len(buffers.one_output) else buffers.kept[2 * pair + i])] = lane_of(sums, i)
+            channel = buffers.kept[2 * pair + i] if len(buffers.has_labels) else 2 * pair + i
+            left[unsigned(channel)] = lane_of(sums, i)

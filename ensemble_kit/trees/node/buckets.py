@@ -31,7 +31,7 @@ from ensemble_kit.trees.records import TreeParams
 from ensemble_kit.trees.splitting import NEAR_TIE, deinterleave, rounding_error
 
 MAX_EXACT_ROWS = 32  # In a node of up to this many rows, each code gets its own bucket, by ranking.
-_BUCKET, _PAIR = 2 * BATCH_WIDTH, 2 * BATCH_WIDTH * N_BUCKETS  # in int64s
+BUCKET, PAIR = 2 * BATCH_WIDTH, 2 * BATCH_WIDTH * N_BUCKETS  # in int64s
 
 
 @inline
@@ -87,9 +87,20 @@ def merge_copies(buckets: np.ndarray, n_pairs: int, n_buckets: int, copy_offset:
     """Add the second copy of the buckets into the first, and clear it."""
     for pair in range(n_pairs if copy_offset else 0):
         for bucket in range(n_buckets):
-            place = opaque(pair * _PAIR + bucket * _BUCKET)
-            add_to(buckets, 0, place, load(buckets, place + copy_offset * _BUCKET, _BUCKET))
-            store(buckets, place + copy_offset * _BUCKET, repeat(0, _BUCKET))
+            place = opaque(pair * PAIR + bucket * BUCKET)
+            add_to(buckets, 0, place, load(buckets, place + copy_offset * BUCKET, BUCKET))
+            store(buckets, place + copy_offset * BUCKET, repeat(0, BUCKET))
+
+
+@inline
+def right_mask(codes: Vector, cuts: Vector, sets: Vector, has_sets: bool) -> Vector:
+    """-1 in each lane whose code is above `cuts` or has its bit in `sets`, and 0 in the others."""
+    return (cuts - codes | (sets >> (codes & 63) << 63) * has_sets) >> 63
+
+
+@inline
+def interleave(firsts: Vector, seconds: Vector) -> Vector:
+    return rearrange(join(firsts, seconds), (0, 4, 1, 5, 2, 6, 3, 7))
 
 
 @inline
@@ -102,13 +113,13 @@ def _add_right(
     sets: Vector,
     has_sets: bool,
 ) -> Vector:
-    """For four lanes, the sums of the items whose code is above `cuts`, or whose bit is in `sets`."""
+    """For four lanes, the sums of the items that go right."""
     firsts = seconds = repeat(0, 4)
     for i in range(n_items):
         codes = convert(load(batch, opaque(BATCH_WIDTH * i) + first_lane, 4), np.int64)
-        mask = (cuts - codes | (sets >> (codes & 63) << 63) * has_sets) >> 63
+        mask = right_mask(codes, cuts, sets, has_sets)
         firsts, seconds = firsts + (mask & quantized[i, 0]), seconds + (mask & quantized[i, 1])
-    return rearrange(join(firsts, seconds), (0, 4, 1, 5, 2, 6, 3, 7))
+    return interleave(firsts, seconds)
 
 
 @inline
@@ -129,7 +140,7 @@ def accumulate_sides(
     """
     numeric, sets, none = load(cuts, first_lane, 4), load(cuts, BATCH_WIDTH + first_lane, 4), repeat(0, 4)
     for pair in range(len(total) // 2):
-        own, start = quantized[pair], pair * _PAIR + 2 * first_lane
+        own, start = quantized[pair], pair * PAIR + 2 * first_lane
         whole = present = repeat(load(total, 2 * pair, 2), 4)
         if has_missing:
             present = _add_right(batch, own, n_items, first_lane, none, none, False)
@@ -138,8 +149,8 @@ def accumulate_sides(
         else:
             right = _add_right(batch, own, n_items, first_lane, numeric, none, False)
         store(buckets, start, whole - present)
-        store(buckets, start + _BUCKET, present - right)
-        store(buckets, start + 2 * _BUCKET, right)
+        store(buckets, start + BUCKET, present - right)
+        store(buckets, start + 2 * BUCKET, right)
 
 
 @inline
@@ -182,14 +193,14 @@ def accumulate(
             row_sums, own = load(quantized, 2 * (start + i), 2), bucket_ids[unsigned(opaque(i))]
             for lane in range(BATCH_WIDTH):
                 if lane < n_used:
-                    add_to(sums, 2 * lane, _BUCKET * own[lane], row_sums)
+                    add_to(sums, 2 * lane, BUCKET * own[lane], row_sums)
 
 
 @inline
 def clear(buckets: np.ndarray, n_pairs: int, n_buckets: int) -> None:
     for pair in range(n_pairs):
         for bucket in range(n_buckets):
-            store(buckets, opaque(pair * _PAIR + bucket * _BUCKET), repeat(0, _BUCKET))
+            store(buckets, opaque(pair * PAIR + bucket * BUCKET), repeat(0, BUCKET))
 
 
 @inline
@@ -199,11 +210,11 @@ def take_lane(
     """Move a lane's bucket 0 and its non-empty buckets to `filled`. List and count their numbers."""
     n_filled = 0
     for bucket in range(n_buckets):
-        place = opaque(bucket * _BUCKET + 2 * lane)
+        place = opaque(bucket * BUCKET + 2 * lane)
         is_kept = (buckets[0, bucket, unsigned(lane), 0] != 0) | (bucket == 0)
         for pair in range(n_pairs):
-            store(filled, filled.shape[1] * n_filled + 2 * pair, load(buckets, pair * _PAIR + place, 2))
-            store(buckets, pair * _PAIR + place, repeat(0, 2))
+            store(filled, filled.shape[1] * n_filled + 2 * pair, load(buckets, pair * PAIR + place, 2))
+            store(buckets, pair * PAIR + place, repeat(0, 2))
         bucket_ids[unsigned(n_filled)] = bucket
         n_filled += is_kept
     return n_filled
@@ -215,7 +226,7 @@ def put_lane(filled: np.ndarray, n_pairs: int, n_filled: int, lane: int, buckets
     for pair in range(n_pairs):
         for bucket in range(n_filled):
             bin_sums = load(filled, opaque(filled.shape[1] * bucket + 2 * pair), 2)
-            store(buckets, pair * _PAIR + bucket * _BUCKET + 2 * lane, bin_sums)
+            store(buckets, pair * PAIR + bucket * BUCKET + 2 * lane, bin_sums)
 
 
 @inline
@@ -238,16 +249,16 @@ def scan(
         sums = load(buckets, start, 8) & -missing_left
         too_few = max(deinterleave(sums)[0] & mask, params.min_samples_leaf - 1)
         for pair in range(1, n_pairs):
-            store(scratch, 8 * pair, load(buckets, pair * _PAIR + start, 8) & -missing_left)
+            store(scratch, 8 * pair, load(buckets, pair * PAIR + start, 8) & -missing_left)
         for bucket in range(1, n_buckets):
-            place = opaque(bucket * _BUCKET + start)
+            place = opaque(bucket * BUCKET + start)
             sums += load(buckets, place, 8)
             weights, targets = deinterleave(sums)
             left = convert(weights, np.float64)
             excess = convert(targets, np.float64) - mean * left
             squares = excess * excess
             for pair in range(1, n_pairs):
-                more = load(scratch, 8 * pair, 8) + load(buckets, pair * _PAIR + place, 8)
+                more = load(scratch, 8 * pair, 8) + load(buckets, pair * PAIR + place, 8)
                 store(scratch, 8 * pair, more)
                 shares, (firsts, seconds) = left * (1 / whole), deinterleave(more)
                 excess = convert(firsts, np.float64) - shares * total[unsigned(2 * pair)]

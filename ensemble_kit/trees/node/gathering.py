@@ -7,35 +7,18 @@ from numpy import uint64 as unsigned
 
 from ensemble_kit.jit.compiling import inline, inner
 from ensemble_kit.jit.instructions import opaque, prefetch
-from ensemble_kit.jit.vectors import join, load, store
+from ensemble_kit.jit.vectors import load, store
 from ensemble_kit.trees.leaves import have_same_targets
-from ensemble_kit.trees.node.batch import ROWS_AHEAD, NodeBuffers, n_to_prefetch
+from ensemble_kit.trees.node.batch import ROWS_AHEAD, NodeBuffers, items_are_labels, n_to_prefetch
+from ensemble_kit.trees.node.labels import assign_channels, gather_labels, gini_impurity, select_channels
 from ensemble_kit.trees.quantization import requantize
 from ensemble_kit.trees.records import GrowerState, TreeInputs, TreeParams
 
 
 @inline
-def _select_channels(params: TreeParams, total: np.ndarray, kept: np.ndarray) -> tuple[int, int]:
-    """List the channels that a node's gains depend on. Returns their number, made even, and a factor for
-    gains.
-
-    Most nodes hold few of the classes, and the absent ones are skipped. With just two, the second mirrors the
-    first, so it is skipped too, its sum is set to 0, and gains are doubled.
-    """
-    n_kept, absent = 0, 0
-    for channel in range(len(total)):
-        is_kept = (total[channel] != 0) | (params.skips_absent_classes == 0)
-        kept[unsigned(n_kept)], absent = opaque(channel), absent if is_kept else channel
-        n_kept += is_kept
-    if n_kept <= 3 and params.skips_absent_classes:
-        total[kept[unsigned(n_kept - 1)]] *= n_kept < 3
-        return 2, 2
-    kept[unsigned(n_kept)] = absent
-    return n_kept + n_kept % 2, 1
-
-
-@inline
-def is_pure(inputs: TreeInputs, state: GrowerState, slot: int, indices: np.ndarray) -> bool:
+def is_pure(
+    inputs: TreeInputs, state: GrowerState, buffers: NodeBuffers, slot: int, indices: np.ndarray
+) -> bool:
     """Whether all of a node's rows have the same targets. Comparing the first row with the node's mean
     usually rules that out.
     """
@@ -45,6 +28,8 @@ def is_pure(inputs: TreeInputs, state: GrowerState, slot: int, indices: np.ndarr
         state.totals[slot],
         state.quantized[indices[0]],
     )
+    if len(buffers.has_labels):
+        return total[unsigned(row_sums[1])] == total[0]
     if len(indices) == 1:
         return True
     channel = 1
@@ -60,13 +45,7 @@ def is_pure(inputs: TreeInputs, state: GrowerState, slot: int, indices: np.ndarr
     rounding = total[0] + float(len(indices)) * row_sums[0] + 1e-12 * (abs(own) + abs(target_center))
     if total[channel] and abs(own - whole) > rounding and not params.is_gradient:
         return False
-    first, last = 0, len(inputs.target_center)
-    if params.skips_absent_classes:  # If one class has all of a row's weight, it alone need be compared.
-        for output in range(len(inputs.target_center)):
-            has_all = inputs.targets[output, indices[0]] == inputs.weights[indices[0]]
-            if row_sums[unsigned(output + 1)] and has_all:
-                first, last = output, output + 1
-    return have_same_targets(inputs.targets[first:last], inputs.weights, indices[1:], indices[0])
+    return have_same_targets(inputs.targets, inputs.weights, indices[1:], indices[0])
 
 
 @inline
@@ -74,31 +53,38 @@ def gather_quantized(
     inputs: TreeInputs, state: GrowerState, buffers: NodeBuffers, slot: int, indices: np.ndarray
 ) -> tuple[int, int]:
     """Fill `buffers.quantized`, `.total` and `.kept`. Returns the number of pairs, and the gain factor."""
-    params, total, quantized, kept = state.params[0], state.totals[slot], state.quantized, buffers.kept
-    if _need_requantizing(params, total, quantized, indices):
+    params, total, quantized = state.params[0], state.totals[slot], state.quantized
+    if _need_requantizing(params, total, quantized, indices, len(buffers.has_labels)):
         requantize(inputs, indices, state.nodes[slot], params, quantized, total)
-    n_kept, times = (2, 1) if len(buffers.one_output) else _select_channels(params, total, kept)
-    for pair in range(n_kept // 2):
-        first, second = (0, 1) if len(buffers.one_output) else (kept[2 * pair], kept[2 * pair + 1])
+        if len(buffers.has_labels):
+            assign_channels(buffers.labels, indices, quantized, total)
+    if len(buffers.has_labels):
+        n_pairs, times = select_channels(params, total, buffers)
+        gather_labels(quantized, indices, n_pairs, buffers)
+        for position in range(2 * n_pairs):
+            buffers.total[position] = total[unsigned(opaque(buffers.kept[position]))]
+        return n_pairs, times
+    for pair in range(len(total) // 2):
         copies, n_ahead = buffers.quantized[pair], n_to_prefetch(len(indices))
         for i in range(len(indices)):
             if i < n_ahead:
                 prefetch(quantized, indices[unsigned(i + ROWS_AHEAD)] * len(total))
-            row_sums = quantized[unsigned(opaque(indices[i]))]
-            store(copies, 2 * i, join(row_sums[unsigned(first)], row_sums[unsigned(second)]))
-        store(buffers.total, 2 * pair, join(total[unsigned(first)], total[unsigned(second)]))
-    return n_kept // 2, times
+            store(copies, 2 * i, load(quantized, opaque(indices[i]) * len(total) + 2 * pair, 2))
+        store(buffers.total, 2 * pair, load(total, 2 * pair, 2))
+    return len(total) // 2, 1
 
 
 @inline
 def _need_requantizing(
-    params: TreeParams, total: np.ndarray, quantized: np.ndarray, indices: np.ndarray
+    params: TreeParams, total: np.ndarray, quantized: np.ndarray, indices: np.ndarray, has_labels: int
 ) -> bool:
     """Whether a node's integers have too few significant bits, because the scales were set by outliers or
     heavy rows that are now in other nodes.
     """
     if total[0] >> 6 < len(indices) * params.count_mask:
         return True
+    if has_labels:
+        return False
     for channel in range(1, len(total)):
         if abs(total[channel]) >> 24 >= len(indices):
             return False
@@ -110,9 +96,11 @@ def _need_requantizing(
 
 
 @inline
-def perfect_gain(quantized: np.ndarray, total: np.ndarray, n_rows: int) -> float:
+def perfect_gain(buffers: NodeBuffers, total: np.ndarray, n_rows: int) -> float:
     """Nearly the gain of a split that leaves no error. No other column need be tried after one."""
-    error = 0.0
+    if items_are_labels(buffers, total):
+        return gini_impurity(total) * (1 - 1e-7)
+    error, quantized = 0.0, buffers.quantized
     for channel in range(1, len(total)):
         mean, own = total[channel] / total[0], quantized[channel // 2]
         for i in range(n_rows):

@@ -26,6 +26,7 @@ from ensemble_kit.trees.leaves import compute_leaf_values
 from ensemble_kit.trees.node.batch import BATCH_WIDTH, NodeBuffers, nearest_codes, pad
 from ensemble_kit.trees.node.batch_splitting import BLOCK
 from ensemble_kit.trees.node.gathering import is_pure
+from ensemble_kit.trees.node.labels import assign_channels, compute_shares
 from ensemble_kit.trees.node.packing import N_BUCKETS, PackedCodes
 from ensemble_kit.trees.node.splitting import find_best_split, load_entries
 from ensemble_kit.trees.partition import partition, partition_high_cardinality
@@ -37,13 +38,21 @@ _WORK_PER_CALL = 1 << 26  # Codes searched before the kernel returns to Python, 
 
 
 class NodeGrower(Grower):
-    """The grower for deep trees, sampled features and random cuts."""
+    """The grower for deep trees, sampled features and random cuts.
+
+    With `labels`, a tree learns those classes, and its inputs have one target, which is the weight.
+    """
 
     def __init__(
-        self, dataset: BinnedDataset, params: np.ndarray, packed: PackedCodes, knots: np.ndarray
+        self,
+        dataset: BinnedDataset,
+        params: np.ndarray,
+        packed: PackedCodes,
+        knots: np.ndarray,
+        labels: np.ndarray | None = None,
     ) -> None:
-        super().__init__(dataset, params)
-        n_rows, n_channels = self.state.quantized.shape
+        super().__init__(dataset, params, has_labels=labels is not None)
+        (n_rows, row_width), n_channels = self.state.quantized.shape, self.state.totals.shape[1]
         n_pairs, n_sparse = n_channels // 2, n_rows if (dataset.columns["storage"] == SPARSE).any() else 0
         self.dataset = dataset._replace(
             codes=_NO_CODES, entry_codes=dataset.entry_codes.astype(np.uint16, copy=False)
@@ -52,10 +61,13 @@ class NodeGrower(Grower):
         self._kernel = repeated(grow_node_by_node)
         self.buffers = NodeBuffers(
             one_output=(1,) if n_channels == 2 else (),
+            has_labels=() if labels is None else (1,),
+            labels=np.array(() if labels is None else labels, dtype=np.int32),
             knots=knots,
             kept=np.zeros(n_channels + 1, dtype=np.int64),
+            kept_at=np.zeros(n_channels, dtype=np.int64),
             total=np.zeros(n_channels, dtype=np.int64),
-            quantized=np.empty((n_pairs, n_rows, 2), dtype=np.int64),
+            quantized=np.empty((row_width // 2, n_rows, 2), dtype=np.int64),
             queue=np.zeros((2, len(dataset.columns) + BATCH_WIDTH), dtype=np.int64),
             batches=np.empty((2, n_rows + 4, BATCH_WIDTH), dtype=np.uint16),
             bucket_ids=aligned_zeros((2, BLOCK + 4, BATCH_WIDTH), np.uint16),
@@ -69,7 +81,7 @@ class NodeGrower(Grower):
             is_inside=np.zeros(n_sparse, dtype=np.uint8),
             places=np.empty(n_sparse, dtype=np.uint32),
             entries=np.empty(n_sparse + 1, dtype=np.uint32),
-            entry_quantized=np.empty((n_pairs, n_sparse + 1, 2), dtype=np.int64),
+            entry_quantized=np.empty((row_width // 2, n_sparse + 1, 2), dtype=np.int64),
         )
 
     def _grow(self, inputs: TreeInputs) -> None:
@@ -97,6 +109,8 @@ def grow_node_by_node(
         )
         assume((buffers.filled.shape[2] == 2) & (len(buffers.total) == 2))
         assume((len(inputs.targets) == 1) & (state.leaf_values.shape[1] == 1))
+    if len(buffers.has_labels):
+        assume(state.quantized.shape[1] == 2)
     assume(
         (state.spans.shape[1] == 1)
         & (state.spans.shape[2] == 4)
@@ -113,6 +127,8 @@ def grow_node_by_node(
         weight, target = absolute_sums(inputs, indices)
         init_root(state, weight, target)
         quantize(inputs, indices, state.nodes[0], state.params[0], state.quantized, state.totals[0])
+        if len(buffers.has_labels):
+            assign_channels(buffers.labels, indices, state.quantized, state.totals[0])
         state.spans[0, 0, 0], state.spans[0, 0, 1], slot = 0, len(indices), 0
     while True:
         if slot < 0:
@@ -127,7 +143,8 @@ def grow_node_by_node(
                 waiting = add_split(dataset, state, slot)
                 split_span(state, slot, waiting, 0, state.left_sums[slot, 0] & state.params[0].count_mask)
         indices = state.indices[state.spans[slot, 0, 0] : state.spans[slot, 0, 1]]
-        pure, found, work = is_pure(inputs, state, slot, indices), -1, work + len(indices) + 16
+        pure, found = is_pure(inputs, state, buffers, slot, indices), -1
+        work += (len(indices) + 16) * len(buffers.buckets)
         if not pure and can_split(state, slot):
             _mark(buffers, indices, 1)
             found = find_best_split(dataset, packed, inputs, state, buffers, slot, indices)
@@ -136,6 +153,11 @@ def grow_node_by_node(
             _mark(buffers, indices, 0)
         if found >= 0:
             push(state, slot)
+        elif len(buffers.has_labels):
+            leaf = add_leaf(state, slot)
+            state.pure_channels[leaf] = state.quantized[indices[0], 1] if pure else 0
+            if not pure:
+                compute_shares(inputs, state.quantized, indices, state.leaf_values[leaf])
         else:
             compute_leaf_values(
                 inputs, state.nodes[slot], indices, pure, state.leaf_values[add_leaf(state, slot)]

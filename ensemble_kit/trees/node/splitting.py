@@ -22,14 +22,16 @@ from ensemble_kit.trees.node.batch import (
     find_entries,
     gather,
     gather_lane,
+    items_are_labels,
     pad,
     ranges,
 )
 from ensemble_kit.trees.node.batch_splitting import find_best_in_batch
 from ensemble_kit.trees.node.gathering import gather_entry_quantized, gather_quantized, perfect_gain
+from ensemble_kit.trees.node.labels import gather_entry_labels
 from ensemble_kit.trees.node.packing import IS_SPARSE, IS_STATISTIC, PackedCodes
 from ensemble_kit.trees.records import CONSTANT, FORBIDDEN, USABLE, BinnedDataset, GrowerState, TreeInputs
-from ensemble_kit.trees.splitting import reset_split_info
+from ensemble_kit.trees.splitting import copy_sums, reset_split_info
 
 # A feature that is constant in the node is replaced by another, up to this many times `max_features` draws.
 _MAX_DRAWS = 4
@@ -57,7 +59,7 @@ def find_best_split(
     start_feature_sampling(state, slot)
     max_gain, found, best = np.inf, -1, -1.0
     if 2 < len(indices) <= 8 < params.max_features:
-        max_gain = perfect_gain(buffers.quantized, total, len(indices))
+        max_gain = perfect_gain(buffers, total, len(indices))
     head = n_queued = n_drawn = n_allowed = n_varying = n_failed = 0
     previous, is_over = -1, False
     while not is_over:
@@ -107,6 +109,9 @@ def find_best_split(
         ):
             found = _NO_BATCH
     split_info.gain *= times
+    if times == 2:  # The class that was skipped has the rest of the weight.
+        left = state.left_sums[slot]
+        left[unsigned(buffers.kept[2])] = left[0] - left[unsigned(buffers.kept[1])]
     return found
 
 
@@ -141,10 +146,7 @@ def _try_high_cardinality(
     clear_category_histogram(sums, codes)
     if is_better:
         split_info.column, split_info.threshold = position, 0.0
-        for channel in range(sums.shape[1]):
-            # See `_select_channels`.
-            is_dropped = params.skips_absent_classes and state.totals[slot, channel] == 0
-            state.left_sums[slot, channel] = 0 if is_dropped else scratch.totals[1, channel]
+        copy_sums(scratch.totals[1], state.left_sums[slot])
     return is_better
 
 
@@ -178,8 +180,11 @@ def _fill_batch(
             )
     else:
         n_entries = load_entries(dataset, buffers, lane_of(columns, 0), indices, codes)
-        gather_entry_quantized(buffers.quantized, total, buffers.entries[:n_entries], buffers.entry_quantized)
         n_lanes, n_items, quantized = 1, min(n_entries + 1, len(indices)), buffers.entry_quantized
+        if items_are_labels(buffers, total):
+            n_items = gather_entry_labels(buffers, total, n_entries, codes)
+        else:
+            gather_entry_quantized(buffers.quantized, total, buffers.entries[:n_entries], quantized)
     pad(codes, n_items)
     low, high, has_missing = ranges(codes, n_items)
     missing, used = bits_of(has_missing), (1 << n_lanes) - 1
