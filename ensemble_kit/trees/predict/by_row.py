@@ -5,27 +5,28 @@ from numpy import uint64 as unsigned
 
 from ensemble_kit.jit.compiling import inline, inner, kernel
 from ensemble_kit.jit.instructions import assume, flatten, opaque, prefetch, reinterpret
-from ensemble_kit.jit.vectors import lane_of, load
+from ensemble_kit.jit.vectors import lane_of, load, store
 from ensemble_kit.trees.partition import is_in_set
-from ensemble_kit.trees.predict.layout import BATCH_ROWS, look_up, sort_key
+from ensemble_kit.trees.predict.layout import BATCH_ROWS, SIGN, look_up, sort_key
 
-#: `test` is where the slot starts in a batch, plus `_SET` or `_MISSING_RIGHT`. A leaf is its own left
-#: child, and its `threshold`, the complement of where its values start, is above every key. A set's
-#: `threshold` is where its words start.
+#: `test` is where the slot starts in a batch, plus one of the flags below. A leaf is its own left child, and
+#: its `threshold`, the complement of where its values start, is above every key. The `threshold` of a short
+#: set is its bits, with the top one set so that it too is above every key. A long set's is its first word.
 PACKED_NODE = np.dtype([("threshold", "i8"), ("left", "u4"), ("test", "u4")])
 
 #: A tree's first node, its row of `BlockLayout.codes`, and the first output that it adds to.
 PACKED_TREE = np.dtype([("root", "i8"), ("encoding", "i8"), ("output", "i8")])
 
 BY_ROW_ROWS = 128  # Their leaves are still in the cache when their values are added.
-_MISSING_RIGHT, _SET = 1, 2
+MISSING_RIGHT, SHORT_SET, LONG_SET = 1, 2, 4
 _Four = tuple[int, int, int, int]
 
 
 @kernel
 def pack_nodes(
     splits: np.ndarray, value_rows: np.ndarray, first_value: int, width: int, n_words: np.ndarray,
-    first_word: int, slot_of: np.ndarray, first_lookup: int, nodes: np.ndarray, root: int,
+    sets: np.ndarray, first_word: int, set_test: int, slot_of: np.ndarray, first_lookup: int,
+    nodes: np.ndarray, root: int,
 ) -> None:  # fmt: skip
     """Write one tree's nodes from `root` on. `value_rows` is empty if each leaf has its own values."""
     for node in range(root, root + 2 * len(splits) + 1):
@@ -37,7 +38,10 @@ def pack_nodes(
             node.threshold = sort_key(split.threshold)
             node.test = BATCH_ROWS * slot + split.missing_right
         elif n_words[split.column]:
-            node.threshold, node.test = first_word, BATCH_ROWS * slot + _SET
+            node.threshold, node.test = first_word, BATCH_ROWS * slot + set_test
+            if set_test == SHORT_SET:
+                high = np.int64(sets[first_word + 1]) if n_words[split.column] > 1 else 0
+                node.threshold = SIGN | high << 32 | sets[first_word]
             first_word += n_words[split.column]
         else:
             node.threshold, node.test = int(min(max(split.threshold + 1, 0), 255)), BATCH_ROWS * slot
@@ -51,15 +55,16 @@ def pack_nodes(
 
 @inline
 def _step(nodes: np.ndarray, sets: np.ndarray, at: int, batch: np.ndarray, row: int, tests: int) -> int:
-    """The node that a row goes to next. `tests` says which of `_SET` and `_MISSING_RIGHT` can occur."""
+    """The node that a row goes to next. `tests` has the flags that can occur."""
     node = nodes[unsigned(at)]
     key, threshold = lane_of(load(batch[row:], node.test & -BATCH_ROWS, 1), 0), node.threshold
-    if tests & _SET:  # A set compares the code's bit with 0. Masks select that, or the number's test.
-        is_set = opaque(-(node.test >> 1 & 1))
+    if tests & LONG_SET:  # It compares the code's bit with 0. Masks select that, or the number's test.
+        is_set = opaque(-(node.test >> 2 & 1))
         bit = is_in_set(sets, threshold & is_set, key & is_set)
         key, threshold = key & ~is_set | bit & is_set, threshold & ~is_set
-    shift = node.test & tests & _MISSING_RIGHT  # Subtracting 1 wraps the missing key, 0, to the highest.
-    return opaque(node.left + (unsigned(key - shift) > unsigned(threshold - shift)))
+    left = node.left + (threshold >> (key & 63) & node.test >> 1 & 1 if tests & SHORT_SET else 0)
+    shift = node.test & tests & MISSING_RIGHT  # Subtracting 1 wraps the missing key, 0, to the highest.
+    return opaque(opaque(left) + (unsigned(key - shift) > unsigned(threshold - shift)))
 
 
 @inline
@@ -103,12 +108,16 @@ def _find_leaves(
         if fetches_next:
             for place in range(len(batch), 2 * len(batch), BATCH_ROWS):
                 prefetch(batch, place)
-        if tests == 0:  # Three calls, so that each is compiled for its case.
+        if tests == 0:  # Several calls, so that each is compiled for its case.
             _descend(nodes, sets, root, batch, 0, found)
-        elif tests == _SET:
-            _descend(nodes, sets, root, batch, _SET, found)
+        elif tests == SHORT_SET:
+            _descend(nodes, sets, root, batch, SHORT_SET, found)
+        elif tests < LONG_SET:
+            _descend(nodes, sets, root, batch, SHORT_SET | MISSING_RIGHT, found)
+        elif tests == LONG_SET:
+            _descend(nodes, sets, root, batch, LONG_SET, found)
         else:
-            _descend(nodes, sets, root, batch, _SET | _MISSING_RIGHT, found)
+            _descend(nodes, sets, root, batch, LONG_SET | MISSING_RIGHT, found)
 
 
 @inline
@@ -121,14 +130,28 @@ def _look_up(lookups: np.ndarray, codes: np.ndarray, batches: np.ndarray, is_fir
                     found[row] = look_up(codes, lookup, reinterpret(positions[row]))
 
 
+@inline
+def _add_values(
+    nodes: np.ndarray, values: np.ndarray, width: int, leaves: np.ndarray, first_output: int, sums: np.ndarray
+) -> None:
+    """Two outputs at a time, and then any odd one."""
+    for output in range(0, width - 1, 2):
+        for row in range(len(sums)):
+            place, first = row * sums.shape[1] + first_output + output, opaque(~nodes[leaves[row]].threshold)
+            store(sums, place, load(sums, place, 2) + load(values, first + output, 2))
+    for row in range(len(sums) if width % 2 else 0):
+        last = opaque(~nodes[leaves[row]].threshold) + width - 1
+        sums[row, unsigned(first_output + width - 1)] += values[unsigned(last)]
+
+
 @kernel
 def predict_by_row(
     trees: np.ndarray, nodes: np.ndarray, sets: np.ndarray, values: np.ndarray, width: int,
-    lookups: np.ndarray, codes: np.ndarray, batches: np.ndarray, has_missing: bool, leaves: np.ndarray,
+    lookups: np.ndarray, codes: np.ndarray, batches: np.ndarray, tests: int, leaves: np.ndarray,
     out: np.ndarray,
 ) -> None:  # fmt: skip
     """Add the trees' values for some batches of keys to `out`. `leaves` is scratch space."""
-    encoding, tests = -1, _MISSING_RIGHT * has_missing | _SET * (len(sets) > 1)
+    encoding = -1
     for tree in trees:
         for start in range(0, len(out), len(leaves)):
             sums = out[start : start + len(leaves)]
@@ -136,8 +159,5 @@ def predict_by_row(
             if tree.encoding != encoding:
                 _look_up(lookups, codes[tree.encoding], some, encoding < 0)
             _find_leaves(nodes, sets, tree.root, some, tests, leaves)
-            for output in range(width):
-                for row in range(len(sums)):
-                    first = opaque(~nodes[leaves[row]].threshold)
-                    sums[row, unsigned(tree.output + output)] += values[unsigned(first + output)]
+            _add_values(nodes, values, width, leaves, tree.output, sums)
         encoding = tree.encoding

@@ -21,7 +21,7 @@ Record: TypeAlias = Any
 
 BATCH_ROWS = 8
 _READ_ROWS = 2048
-_SIGN = -(2**63)
+SIGN = -(2**63)
 
 #: Fills `slot` with the codes, from `codes[:, start:stop]`, of the category positions in slot `source`.
 #: It `varies` if those codes differ between the encodings.
@@ -50,6 +50,8 @@ class BlockLayout:
         self.lookups["start"][1:], self.lookups["is_set"] = self.lookups["stop"][:-1], first.is_set[looked_up]
         differs = (self.codes != self.codes[0]).any(axis=0)
         self.lookups["varies"] = np.logical_or.reduceat(differs, self.lookups["start"])
+        is_set = self.lookups["is_set"].repeat(self.lookups["stop"] - self.lookups["start"])
+        self.highest_set_code = int((self.codes * is_set).max(initial=0))
 
     def new_batches(self, n_rows: int) -> np.ndarray:
         """Zeroed batches, in which each slot takes one cache line."""
@@ -71,7 +73,7 @@ class BlockLayout:
     def new_sparse_batches(self, data: Data, n_rows: int) -> tuple[np.ndarray, np.ndarray]:
         """Batches for rows of zeros, and the slot of each feature or -1."""
         batches, slot_of_feature = self.new_batches(n_rows), np.full(len(data.schema), -1)
-        batches[:, : self.n_numeric] = _SIGN  # The key of 0.
+        batches[:, : self.n_numeric] = SIGN  # The key of 0.
         slot_of_feature[self.features] = np.arange(len(self.features))
         return batches, slot_of_feature
 
@@ -88,7 +90,7 @@ def read_features(data: Data, features: np.ndarray, rows: slice, block: np.ndarr
 def sort_key(value: float) -> int:
     """Bits that sort, as unsigned integers, as the floats do. Missing is 0, below all others."""
     bits = reinterpret(value + 0.0)
-    return bits ^ (bits >> 63 | _SIGN) if value == value else 0
+    return bits ^ (bits >> 63 | SIGN) if value == value else 0
 
 
 @kernel

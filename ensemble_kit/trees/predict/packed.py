@@ -16,8 +16,11 @@ from ensemble_kit.jit.parallel import blocks, check_cancelled, each, n_threads
 from ensemble_kit.trees.linear_leaves import JoinedLeaves, add_linear_leaves
 from ensemble_kit.trees.predict.by_row import (
     BY_ROW_ROWS,
+    LONG_SET,
+    MISSING_RIGHT,
     PACKED_NODE,
     PACKED_TREE,
+    SHORT_SET,
     pack_nodes,
     predict_by_row,
 )
@@ -30,6 +33,7 @@ if TYPE_CHECKING:
 _NO_ROWS = np.empty(0, dtype=np.int32)
 _SPARE_WORD = np.zeros(1, dtype=np.uint32)
 _BLOCK_VALUES = 1 << 19  # A deep tree is slow to bring into the cache, so each visit serves many rows.
+_LEAST_SHARED_NANOSECONDS = 700_000  # Less work is done before a thread would pay.
 _MAX_CACHED_VALUES = 1 << 25
 _full_layouts: weakref.WeakKeyDictionary[Encoding, BlockLayout] = weakref.WeakKeyDictionary()
 
@@ -82,17 +86,23 @@ class PackedTrees:
         numbers = {digest: number for number, digest in enumerate(encodings)}
         # With a spare word, since `by_row` reads word 0 for a numeric split too.
         self._sets = np.concatenate([*(tree.sets for tree in trees), _SPARE_WORD])
+        self._set_test = (
+            (SHORT_SET if layout.highest_set_code < 63 else LONG_SET) if len(self._sets) > 1 else 0
+        )
         roots, root, first_value, first_word = [], 0, 0, 0
         for tree, first_output in zip(trees, first_outputs, strict=True):
             value_rows = _NO_ROWS if tree.value_rows is None else tree.value_rows
             pack_nodes(
-                tree.splits, value_rows, first_value, self._width, tree.encoding.n_words, first_word,
-                layout.slot_of, len(layout.features), self._nodes, root,
+                tree.splits, value_rows, first_value, self._width, tree.encoding.n_words, self._sets,
+                first_word, self._set_test, layout.slot_of, len(layout.features), self._nodes, root,
             )  # fmt: skip
             roots.append((root, numbers[tree.encoding.digest], first_output))
             root, first_value = root + 2 * len(tree.splits) + 1, first_value + tree.values.size
             first_word += len(tree.sets)
         self._roots = np.array(roots, dtype=PACKED_TREE)
+        # Roughly. A small tree is tested by split, and a large one costs as much as its depth.
+        by_tree = min(n_nodes / len(trees) / 32 + self._width, 25 + self._width)
+        self._nanoseconds_per_row = len(trees) * by_tree + 2 * layout.n_slots
 
     def output(self, data: Data, statistics: np.ndarray | None = None) -> np.ndarray:
         """(n, k). After `pack_one`, the codes of the rows' `statistics` may replace those of the encoding."""
@@ -102,7 +112,7 @@ class PackedTrees:
         if not len(data):  # A worker may hold none of the validation rows.
             return out
         _ = data.by_row if data.is_sparse else data.values  # Converted once, before the threads need it.
-        if len(data) * (len(self._trees) + self._layout.n_slots) < 200_000:
+        if len(data) * self._nanoseconds_per_row < _LEAST_SHARED_NANOSECONDS:
             self._predict(data, slice(0, len(data)), statistics, out)
         else:
             size = min(-(-len(data) // n_threads()), 1 << 15)
@@ -147,7 +157,8 @@ class PackedTrees:
                 batches[batch, slots[:, None], place] = statistics[:, rows]
             predict_by_row(
                 self._roots, self._nodes, self._sets, self._values, self._width, lookups, layout.codes,
-                batches, has_missing, leaves, out[start - span.start : rows.stop - span.start],
+                batches, self._set_test | MISSING_RIGHT * has_missing, leaves,
+                out[start - span.start : rows.stop - span.start],
             )  # fmt: skip
             if data.is_sparse:
                 write_entries(*entries, True, batches)
