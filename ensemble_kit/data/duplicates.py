@@ -9,6 +9,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ensemble_kit.jit.compiling import kernel
+from ensemble_kit.jit.instructions import reinterpret
+
 if TYPE_CHECKING:
     from ensemble_kit.data.dataset import Data
 
@@ -18,6 +21,7 @@ CHANCE_ROWS = 0.5
 _MOST_DISAGREEING = 4
 #: With fewer groups than this, holding one out hides a large part of the problem.
 LEAST_GROUPS = 30
+_MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 
 def find_copies(data: "Data") -> np.ndarray | None:
@@ -27,7 +31,7 @@ def find_copies(data: "Data") -> np.ndarray | None:
     hashes = row_hashes(data, unless_distinct=True)
     if hashes is None:
         return None
-    first = first_copies(hashes, data.y, lambda rows, is_asked: is_improbable(data.take(rows), is_asked))
+    first = first_copies(hashes, data.y, lambda rows, is_asked: is_improbable(data, rows, is_asked))
     numbers = np.cumsum(first == np.arange(len(data))) - 1
     return numbers[first] if LEAST_GROUPS <= numbers[-1] + 1 < len(data) else None
 
@@ -37,7 +41,7 @@ def first_copies(
 ) -> np.ndarray:
     """(n,) the first copy of each row, which may be itself.
 
-    `improbable` is `is_improbable` for the positions of the distinct rows, in order of their hashes.
+    `improbable` is `is_improbable` for the positions of the distinct rows, ascending.
     """
     same_features, sizes = _group(hashes)
     same_target, target_sizes = _group(_mix_all(y.reshape(len(y), -1).T))
@@ -72,14 +76,14 @@ def row_hashes(data: "Data", unless_distinct: bool = False) -> np.ndarray | None
     return hashes
 
 
-def is_improbable(data: "Data", is_asked: np.ndarray) -> np.ndarray:
-    """(n,) which of the rows asked about would hardly occur if the columns were independent.
+def is_improbable(data: "Data", distinct: np.ndarray, is_asked: np.ndarray) -> np.ndarray:
+    """For the `distinct` rows: which of those asked about would hardly occur if the columns were independent.
 
-    `data` holds each distinct row once, so that copies do not make their own values common.
+    Each distinct row is counted once, so that copies do not make their own values common.
     """
-    n_rows, found = len(data), np.zeros(len(data), dtype=bool)
+    n_rows, found = len(distinct), np.zeros(len(distinct), dtype=bool)
     if data.is_sparse:
-        rows, features, entry_hashes = _sparse_entries(data)
+        rows, features, entry_hashes = _sparse_entries(data.take(distinct))
         same_entry, sizes = _group(entry_hashes)
         zeros = np.log(np.maximum(n_rows - np.bincount(features), 1) / n_rows)
         changes = np.bincount(rows, np.log(sizes[same_entry] / n_rows) - zeros[features], n_rows)
@@ -89,9 +93,9 @@ def is_improbable(data: "Data", is_asked: np.ndarray) -> np.ndarray:
     for feature in range(len(data.schema)):
         if not len(rows):
             break
-        column = data.column(feature)
-        values, counts = np.unique(column, return_counts=True)
-        expected *= counts[np.searchsorted(values, column[rows])] / n_rows
+        column = data.values_at(feature, distinct)
+        ordered, own = np.sort(column), column[rows]
+        expected *= (ordered.searchsorted(own, "right") - ordered.searchsorted(own)) / n_rows
         is_rare = expected < CHANCE_ROWS
         found[rows[is_rare]] = True
         rows, expected = rows[~is_rare], expected[~is_rare]
@@ -105,17 +109,18 @@ def _sparse_entries(data: "Data") -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     return rows, features, _mix_all([features, values, features])
 
 
+@kernel
 def _mix(hashes: np.ndarray, values: np.ndarray) -> None:
-    """Fold a column into the hashes. Adding 0 turns -0.0 into 0.0."""
-    hashes ^= np.where(values == values, values + 0.0, np.nan).astype(float, copy=False).view(np.uint64)
-    hashes ^= hashes >> np.uint64(32)
-    hashes *= np.uint64(0x9E3779B97F4A7C15)
+    """Fold a column of floats into the hashes. Adding 0 turns -0.0 into 0.0."""
+    for row, value in enumerate(values):
+        bits = hashes[row] ^ np.uint64(reinterpret(value + 0.0 if value == value else np.nan))
+        hashes[row] = (bits ^ bits >> np.uint64(32)) * _MULTIPLIER
 
 
 def _mix_all(columns: np.ndarray | list[np.ndarray]) -> np.ndarray:
     hashes = np.zeros(len(columns[0]), dtype=np.uint64)
     for column in columns:
-        _mix(hashes, column)
+        _mix(hashes, np.array(column, dtype=float))
     return hashes
 
 
@@ -125,9 +130,27 @@ def _are_distinct(hashes: np.ndarray) -> bool:
 
 
 def _group(keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's group of equal keys, and the size of each group."""
-    _, groups, sizes = np.unique(keys, return_inverse=True, return_counts=True)
-    return groups, sizes
+    """Each row's group of equal keys, numbered in order of first row, and the size of each group."""
+    groups, table = (
+        np.empty(len(keys), dtype=np.intp),
+        np.full(2 << len(keys).bit_length(), -1, dtype=np.int32),
+    )
+    _number_keys(keys.astype(np.uint64), table, groups)
+    return groups, np.bincount(groups)
+
+
+@kernel
+def _number_keys(keys: np.ndarray, first_rows: np.ndarray, groups: np.ndarray) -> None:
+    """`first_rows` is a hash table with linear probing, which is several times as fast as sorting."""
+    n_groups, mask = 0, len(first_rows) - 1
+    for row, key in enumerate(keys):
+        place = np.int64(key * _MULTIPLIER >> np.uint64(32)) & mask
+        while first_rows[place] >= 0 and keys[first_rows[place]] != key:
+            place = place + 1 & mask
+        if first_rows[place] < 0:
+            first_rows[place], groups[row], n_groups = row, n_groups, n_groups + 1
+        else:
+            groups[row] = groups[first_rows[place]]
 
 
 def _first_rows(groups: np.ndarray) -> np.ndarray:

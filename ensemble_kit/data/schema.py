@@ -27,7 +27,9 @@ from ensemble_kit.data.matching import CategoryMatcher
 from ensemble_kit.data.text_numbers import as_numbers, parse_amounts
 
 READINGS = "ensemble_kit.readings"  #: the key in a frame's `attrs` of each column's `reading`, as JSON
-_FEW_ROWS = 32
+#: Up to so many rows, a frame is converted whole, since taking out each column would cost more.
+_FEW_ROWS, _SOME_ROWS = 32, 4096
+_NUMPY_NUMBERS = np.float64, np.int64, np.float32, np.int32, np.int16, np.int8, np.uint8, np.bool_
 
 ColumnName: TypeAlias = Any  #: usually text, but pandas allows any hashable value
 ColumnKeys: TypeAlias = str | int | Iterable[ColumnName]  #: names, positions or a boolean mask
@@ -196,7 +198,10 @@ class Schema:
                 return self._encode_sparse(X)
             X = _as_scipy(X)
             return X if X.dtype.char in "fd" else X.astype(float)
-        if raws is None and is_frame(X) and X.shape[0] <= _FEW_ROWS:
+        if raws is None and is_pandas(X) and _FEW_ROWS < len(X) <= _SOME_ROWS and self.all_numbers:
+            if all(isinstance(dtype, np.dtype) and dtype.kind in "biuf" for dtype in set(X.dtypes.tolist())):
+                return X.to_numpy(dtype=float)
+        elif raws is None and is_frame(X) and X.shape[0] <= _FEW_ROWS:
             few = self._encode_few(X)
             if few is not None:
                 return few
@@ -214,7 +219,12 @@ class Schema:
 
     def _encode_few(self, X: Table) -> np.ndarray | None:
         """A fast path for plain values: reading a frame by column costs more than predicting a row."""
-        if is_pandas(X):
+        if is_pandas(X) and len(X) == 1 and not self.all_numbers:
+            try:  # `to_numpy` would convert all the levels of each categorical column.
+                rows = [X.iloc[0].tolist()]
+            except ValueError:  # A missing category, in a row that pandas takes to be all integers.
+                return None
+        elif is_pandas(X):
             # Unless they are objects, large integer codes would be rounded beside floats.
             array = X.to_numpy(dtype=None if self.all_numbers else object)
             if array.dtype.kind != "O":
@@ -239,6 +249,8 @@ class Schema:
 
 
 def _encode_value(column: Column, value: Any) -> float:
+    if type(value) in _NUMPY_NUMBERS:
+        value = value.item()
     if value is None or (type(value) is float and value != value):
         return np.nan
     if column.kind == "number" and type(value) in (float, int, bool):

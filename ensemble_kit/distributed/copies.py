@@ -66,7 +66,7 @@ def _compare(pieces: list[tuple[np.ndarray, ...]], n_distinct: int) -> list[np.n
     def is_improbable(distinct: np.ndarray, is_asked: np.ndarray) -> np.ndarray:
         _, groups, sizes = np.unique(hashes, return_inverse=True, return_counts=True)
         chance = np.exp(np.bincount(groups, np.log(chances)) / sizes)  # The partitions' geometric mean.
-        return is_asked & (chance * n_distinct < CHANCE_ROWS)
+        return is_asked & (chance[groups[distinct]] * n_distinct < CHANCE_ROWS)
 
     first = positions[first_copies(hashes, y, is_improbable)] if len(y) else positions
     return np.split(np.array([positions, first], np.int32), np.cumsum([len(p[0]) for p in pieces[:-1]]), 1)
