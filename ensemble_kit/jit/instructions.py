@@ -165,6 +165,8 @@ def pause(typing: TypingContext) -> Definition:
     def generate(context: Context, builder: ir.IRBuilder, signature: Signature, arguments: Values) -> None:
         if platform.machine().lower() in ("x86_64", "amd64"):
             call(builder, "llvm.x86.sse2.pause", ir.VoidType())
+        elif platform.machine().lower() in ("aarch64", "arm64"):
+            call(builder, "llvm.aarch64.hint", ir.VoidType(), _INT32(1))  # yield
 
     return types.void(), generate
 

@@ -83,8 +83,12 @@ def call_in_callback(
     context.call_internal_no_propagate(builder, compiled.fndesc, signature, arguments)
 
 
-def targets_avx2(context: Any) -> bool:
-    return "+avx2" in context.codegen().magic_tuple()[2]
+def targets(context: Any, feature: str) -> bool:
+    """Whether the code may use a feature of the processor, by LLVM's name. All 64-bit Arms have "neon"."""
+    triple, _, features = context.codegen().magic_tuple()
+    return (
+        triple.startswith(("aarch64", "arm64")) if feature == "neon" else f"+{feature}" in features.split(",")
+    )
 
 
 class _InnerDispatcher(CPUDispatcher):

@@ -2,6 +2,7 @@
 
 import collections
 import contextlib
+import functools
 import os
 import threading
 import time
@@ -98,9 +99,16 @@ def _current_pool() -> _Pool:
     return _local.pool
 
 
+@functools.lru_cache(1)
+def _cpu_count(affinity: int, limit: str | None, second: int) -> int:
+    """Reading a container's quota takes as long as a small prediction, so it is done once a second."""
+    return joblib.cpu_count()
+
+
 def _usable_cores() -> int:
     """The cores that affinity and container limits allow, within any limit on OpenMP threads."""
-    limits = [joblib.cpu_count()]
+    affinity = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else 0
+    limits = [_cpu_count(affinity, os.environ.get("LOKY_MAX_CPU_COUNT"), int(time.monotonic()))]
     # joblib gives its workers their share in this variable. OpenMP itself reads it only when it is loaded.
     share = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     if share.isdecimal() and int(share):

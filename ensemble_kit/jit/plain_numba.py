@@ -54,5 +54,5 @@ def call_in_callback(*arguments: object) -> None:
     """The public API cannot emit this call, so the callback is empty. See `compiling.HAS_CLOSURES`."""
 
 
-def targets_avx2(context: object) -> bool:
+def targets(context: object, feature: str) -> bool:
     return False

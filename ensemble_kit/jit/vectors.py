@@ -43,7 +43,7 @@ class Vector(types.Type):
         def __add__(self, other: Vector | float) -> Vector: ...
 
         __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __add__
-        __and__ = __rshift__ = __rrshift__ = __gt__ = __ge__ = __le__ = __add__
+        __and__ = __or__ = __lshift__ = __rshift__ = __rrshift__ = __gt__ = __ge__ = __le__ = __add__
 
 
 @register_model(Vector)
@@ -72,14 +72,16 @@ def _as(kind: Vector, context: Context, builder: ir.IRBuilder, value: ir.Value, 
     if old == new:
         return value
     if new == types.float64:
-        return _to_floats(builder, _as(Vector(types.int64, kind.size), context, builder, value, given))
+        integers = _as(Vector(types.int64, kind.size), context, builder, value, given)
+        has_instruction = backend.targets(context, "avx512dq") or backend.targets(context, "neon")
+        return builder.sitofp(integers, target) if has_instruction else _to_floats(builder, integers)
     if old != types.boolean and old.bitwidth > new.bitwidth:
         return builder.trunc(value, target)
     return (builder.sext if getattr(old, "signed", False) else builder.zext)(value, target)
 
 
 def _to_floats(builder: ir.IRBuilder, integers: ir.Value) -> ir.Value:
-    """Rounds as a plain conversion does, which few processors have for vectors: each half is written into
+    """Rounds as a plain conversion does, which AVX2 lacks for vectors: each half is written into
     the low bits of a large float, and the large parts are taken off again."""
     kind, size = integers.type, integers.type.count
     floats = ir.VectorType(ir.DoubleType(), size)
@@ -262,6 +264,22 @@ def halves(typing: TypingContext, vector: Vector) -> Definition:
     return result(vector), generate
 
 
+def _look_up_bytes(builder: ir.IRBuilder, source: ir.Value, lanes: ir.Value) -> ir.Value:
+    """`rearrange` of eight 32-bit lanes on Arm, whose instruction picks 16 bytes out of 32."""
+    positions = builder.add(builder.mul(lanes, _EIGHT([0x04040404] * 8)), _EIGHT([0x03020100] * 8))
+
+    def in_halves(vector: ir.Value) -> list[ir.Value]:
+        whole = builder.bitcast(vector, ir.VectorType(ir.IntType(8), 32))
+        return [_shuffle(builder, whole, whole, [*range(start, start + 16)]) for start in (0, 16)]
+
+    table = in_halves(source)
+    low, high = (
+        call(builder, "llvm.aarch64.neon.tbl2.v16i8", half.type, *table, half)
+        for half in in_halves(positions)
+    )
+    return builder.bitcast(_shuffle(builder, low, high, [*range(32)]), _EIGHT)
+
+
 @instruction
 def rearrange(typing: TypingContext, vector: Vector, lanes: NumbaType) -> Definition:
     """The lanes that a tuple or another vector lists."""
@@ -272,8 +290,11 @@ def rearrange(typing: TypingContext, vector: Vector, lanes: NumbaType) -> Defini
         context: Context, builder: ir.IRBuilder, signature: Signature, arguments: Values
     ) -> ir.Value:
         source, listed = arguments
-        if is_vector and source.type == listed.type == _EIGHT and backend.targets_avx2(context):
-            return call(builder, "llvm.x86.avx2.permd", _EIGHT, source, listed)  # LLVM would not find it.
+        if is_vector and source.type == listed.type == _EIGHT:  # LLVM would not find these instructions.
+            if backend.targets(context, "avx2"):
+                return call(builder, "llvm.x86.avx2.permd", _EIGHT, source, listed)
+            if backend.targets(context, "neon"):
+                return _look_up_bytes(builder, source, listed)
         positions = (
             builder.extract_element(listed, _INT32(i)) if is_vector else builder.extract_value(listed, i)
             for i in range(size)

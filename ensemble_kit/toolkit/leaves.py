@@ -231,7 +231,7 @@ class _Buffers:
             spare_indices=np.empty(n_rows, dtype=np.uint32),
             spans=aligned_zeros((2 * n_tasks, n_slots, 2), np.int64),
             totals=aligned_zeros((2 * n_slots, 2), np.int64),
-            histograms=aligned_zeros((n_slots, n_total_bins + 4, 2), np.int64),
+            histograms=aligned_zeros((n_slots, n_total_bins + 8, 2), np.int64),
             siblings=np.zeros(n_slots, dtype=np.int64),
             nodes=np.zeros(n_slots, dtype=np.int64),
             order=np.zeros(n_slots, dtype=np.int64),

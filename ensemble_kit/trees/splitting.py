@@ -10,7 +10,7 @@ from numpy import uint64 as unsigned
 
 from ensemble_kit.jit.compiling import inline, inner
 from ensemble_kit.jit.instructions import opaque, reinterpret
-from ensemble_kit.jit.vectors import Vector, bits_of, convert, join, lane_of, load, rearrange, store
+from ensemble_kit.jit.vectors import Vector, bits_of, convert, join, lane_of, load, rearrange, repeat, store
 from ensemble_kit.trees.records import Node, SplitInfo, TreeParams
 
 NEAR_TIE = 1e-9  # A gain must be this much higher than another to beat it.
@@ -109,14 +109,25 @@ def deinterleave(sums: Vector) -> tuple[Vector, Vector]:
 
 
 @inline
-def running_sums(bins: np.ndarray, position: int, start: Vector) -> tuple[Vector, Vector, Vector]:
-    """The cumulative weights and targets of four bins of one output, from `start`; and the last sums."""
-    first = start + load(bins, 2 * position, 2)
-    second = first + load(bins, 2 * position + 2, 2)
-    third = second + load(bins, 2 * position + 4, 2)
-    fourth = third + load(bins, 2 * position + 6, 2)
-    weights, targets = deinterleave(join(join(first, third), join(second, fourth)))
-    return convert(weights, np.float64), convert(targets, np.float64), fourth
+def _cumulative_sum(values: Vector) -> Vector:
+    """Of eight lanes."""
+    zeros = repeat(0, 8)
+    values += rearrange(join(zeros, values), (7, 8, 9, 10, 11, 12, 13, 14))
+    values += rearrange(join(zeros, values), (6, 7, 8, 9, 10, 11, 12, 13))
+    return values + rearrange(join(zeros, values), (4, 5, 6, 7, 8, 9, 10, 11))
+
+
+@inline
+def running_sums(bins: np.ndarray, position: int) -> tuple[Vector, Vector]:
+    """The cumulative weights and targets of eight bins of one output."""
+    pairs = load(bins, 2 * position, 16)
+    weights = _cumulative_sum(rearrange(pairs, (0, 2, 4, 6, 8, 10, 12, 14)))
+    return weights, _cumulative_sum(rearrange(pairs, (1, 3, 5, 7, 9, 11, 13, 15)))
+
+
+@inline
+def last_lane(values: Vector) -> Vector:
+    return rearrange(values, (7, 7, 7, 7, 7, 7, 7, 7))
 
 
 @inline
@@ -166,13 +177,18 @@ def _next_promising(
     whole, weight = total[0] + 2 * l2, left[0]
     min_gain /= whole
     if len(total) == 2:
-        sums, mean = join(weight, left[1]), total[1] / whole
-        while position + 4 <= stop:
-            weights, targets, later_sums = running_sums(bins, position, sums)
-            if bits_of(_could_gain(weights + l2, targets, mean, whole, min_gain)):
+        weights_before, targets_before, mean = repeat(weight, 8), repeat(left[1], 8), total[1] / whole
+        while position + 8 <= stop:
+            weights, targets = running_sums(bins, position)
+            on_left = convert(weights_before + weights, np.float64) + l2
+            if bits_of(
+                _could_gain(on_left, convert(targets_before + targets, np.float64), mean, whole, min_gain)
+            ):
                 break
-            sums, position = later_sums, position + 4
-        weight, target = lane_of(sums, 0), lane_of(sums, 1)
+            weights_before += last_lane(weights)
+            targets_before += last_lane(targets)
+            position += 8
+        weight, target = lane_of(weights_before, 0), lane_of(targets_before, 0)
         while position < stop:
             weight += bins[unsigned(position), 0]
             target += bins[unsigned(position), 1]

@@ -9,7 +9,7 @@ from ensemble_kit.jit.parallel import n_threads, threads
 
 @pytest.fixture(autouse=True)
 def eight_cores(monkeypatch):
-    monkeypatch.setattr(joblib, "cpu_count", lambda: 8)
+    monkeypatch.setattr("ensemble_kit.jit.parallel._cpu_count", lambda *_: 8)
     monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
     with threadpool_limits(8, "openmp"):
         yield

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import textwrap
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -198,6 +199,31 @@ def test_ctrl_c_ends_a_fit_and_leaves_the_model_and_no_thread(cls):
         model.fit(X, y[::-1])
     assert rounds == [0] and set(threading.enumerate()) <= threads
     assert_same(answers(model, X), expected)
+
+
+_LONG_FIT = """
+import numpy as np, ensemble_kit as ek
+X, y = np.random.default_rng(0).normal(size=(200_000, 20)), np.arange(200_000) % 200
+model = ek.RandomForestClassifier(n_estimators=1, max_features=None).fit(X[:999], y[:999])
+try:
+    print("fitting", flush=True)
+    model.set_params(n_estimators=10_000).fit(X, y)
+except KeyboardInterrupt:
+    print("interrupted with", len(model), "tree")
+"""
+
+
+@on_posix
+def test_a_signal_from_outside_ends_a_fit_that_is_inside_long_kernels():
+    """`python -m tests.benchmarks --only Ctrl-C` times it."""
+    with subprocess.Popen([sys.executable, "-c", _LONG_FIT], stdout=subprocess.PIPE, text=True) as fit:
+        try:
+            assert fit.stdout.readline() == "fitting\n"
+            time.sleep(1)
+            fit.send_signal(signal.SIGINT)
+            assert fit.communicate(timeout=120)[0] == "interrupted with 1 tree\n"
+        finally:
+            fit.kill()
 
 
 @every_estimator

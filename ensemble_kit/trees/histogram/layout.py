@@ -7,7 +7,7 @@ import attrs
 import numpy as np
 from numpy import uint64 as unsigned
 
-from ensemble_kit.data.binning import DENSE, HIGH_CARDINALITY, SPARSE
+from ensemble_kit.data.binning import DENSE, HIGH_CARDINALITY, SPARSE, STATISTIC
 from ensemble_kit.jit.compiling import inner, kernel
 from ensemble_kit.jit.memory import record_dtype
 from ensemble_kit.jit.parallel import blocks, each
@@ -50,7 +50,7 @@ class RowLayout(NamedTuple):
     - In a *bundle*: columns whose codes occur in so few combinations that one byte numbers them. The
       histogram of the combinations is built, and then added into the columns' bins.
     - In a CSR matrix, if nearly all rows have its default code: only the other rows are stored. So is a
-      high-cardinality column, whose codes do not fit in a byte.
+      high-cardinality column whose codes do not fit in a byte.
     """
 
     column_slices: np.ndarray  #: COLUMN_SLICE, and one more that starts where the histogram ends
@@ -78,15 +78,12 @@ def make_row_layout(
     """Without bundles, the histogram's shape depends only on the columns' records, as Dask needs."""
     n_rows, columns = dataset.codes.shape[1], dataset.columns
     varies, is_sparse = columns["rank"] > 0, columns["storage"] == SPARSE
-    needs_csr = is_sparse | (columns["storage"] == HIGH_CARDINALITY)
+    needs_csr = is_sparse | (columns["n_bins"] > 255)
+    stored = {DENSE: dataset.codes, STATISTIC: statistics, HIGH_CARDINALITY: dataset.fold_codes}
+    in_bytes, storage, starts = varies & ~needs_csr, columns["storage"], columns["start"]
     singles = [
-        _Byte(
-            [position],
-            (dataset.codes if columns["storage"][position] == DENSE else statistics)[
-                columns["start"][position]
-            ],
-        )
-        for position in np.flatnonzero(varies & ~needs_csr).tolist()
+        _Byte([position], stored[storage[position]][starts[position]].astype(np.uint8, copy=False))
+        for position in np.flatnonzero(in_bytes).tolist()
     ]
     found = _bundle(singles, columns, min(n_rows // _ROWS_PER_COMBINATION, 256) if may_bundle else 0)
     rare = {

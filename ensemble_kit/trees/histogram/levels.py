@@ -15,7 +15,7 @@ from ensemble_kit.jit.compiling import inline, inner, kernel, view
 from ensemble_kit.jit.instructions import flatten
 from ensemble_kit.jit.memory import record_dtype
 from ensemble_kit.jit.spinning import shared
-from ensemble_kit.jit.vectors import join, lane_of, load, store
+from ensemble_kit.jit.vectors import convert, join, lane_of, load, repeat, store
 from ensemble_kit.trees.growth import splitmix64
 from ensemble_kit.trees.histogram.building import build_dense, build_sparse, unbundle
 from ensemble_kit.trees.histogram.jobs import fill_default_bin, list_chunk_rows
@@ -23,11 +23,11 @@ from ensemble_kit.trees.histogram.layout import RowLayout
 from ensemble_kit.trees.partition import partition
 from ensemble_kit.trees.quantization import absolute_sums, quantize, scale_for
 from ensemble_kit.trees.records import BinnedDataset, SplitInfo, TreeInputs
-from ensemble_kit.trees.splitting import gain_key, make_bitset, running_sums
+from ensemble_kit.trees.splitting import gain_key, last_lane, make_bitset, running_sums
 
 #: What `run_step` does. `BUILD` brings the histograms up to date, and `SEARCH` and `SPLIT` do that first.
 START, BUILD, SEARCH, SPLIT, WRITE, _QUANTIZE = range(6)
-MOST_CODES = 256 + 4  # A scan reads four bins at a time.
+MOST_CODES = 256 + 8  # A scan reads eight bins at a time.
 _CHANNELS = (0, 0)  # A weight and one target.
 _LEAST_L2 = 2.0**20  # In quantized units, whose total is 2**61: an empty side then divides by no zero.
 
@@ -56,7 +56,7 @@ class LevelState(NamedTuple):
     spare_indices: np.ndarray
     spans: np.ndarray  #: (2 * n_tasks, n_slots, 2)
     totals: np.ndarray  #: (2 * n_slots, 2) the second half is scratch space
-    histograms: np.ndarray  #: (n_slots, n_total_bins + 4, 2)
+    histograms: np.ndarray  #: (n_slots, n_total_bins + 8, 2)
     siblings: np.ndarray  #: (n_slots,) the slot of the larger child that was made with it
     nodes: np.ndarray  #: (n_slots,) its number in the `Tree`
     order: np.ndarray  #: (n_slots,) the slots by ascending node, which is the order of a `Tree`'s leaves
@@ -149,12 +149,18 @@ def _add_gains(bins: np.ndarray, n_bins: int, total: np.ndarray, l2: float, miss
                gains: np.ndarray) -> None:  # fmt: skip
     """Add to `gains[c]` what one leaf gains by the cut after code c, less what is the same for all cuts."""
     whole = total[0] + 2 * l2
-    mean, sums = total[1] / whole, join(bins[0, 0] * missing_left, bins[0, 1] * missing_left)
-    for code in range(1, n_bins + 1, 4):
-        weights, targets, sums = running_sums(bins, code, sums)
-        left = weights + l2
-        excess = targets - mean * left
-        store(gains, code, load(gains, code, 4) + excess * excess * whole / (left * (whole - left)))
+    mean = total[1] / whole
+    weights_before, targets_before = (
+        repeat(bins[0, 0] * missing_left, 8),
+        repeat(bins[0, 1] * missing_left, 8),
+    )
+    for code in range(1, n_bins + 1, 8):
+        weights, targets = running_sums(bins, code)
+        left = convert(weights_before + weights, np.float64) + l2
+        excess = convert(targets_before + targets, np.float64) - mean * left
+        store(gains, code, load(gains, code, 8) + excess * excess * whole / (left * (whole - left)))
+        weights_before += last_lane(weights)
+        targets_before += last_lane(targets)
 
 
 @inner
@@ -190,7 +196,7 @@ def _search(state: LevelState, column: BinnedColumn, position: int, first: int, 
         has_missing |= state.histograms[slot, first, 0] != 0
     for missing_left in range(1 + has_missing):
         own = gains[missing_left]
-        own[: n_bins + 4] = 0
+        own[: n_bins + 8] = 0
         for slot in range(progress.n_leaves):
             bins = state.histograms[slot, first:]
             if column.is_set:
