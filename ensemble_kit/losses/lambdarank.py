@@ -13,13 +13,16 @@ import attrs
 import numpy as np
 
 from ensemble_kit.data.dataset import Data
-from ensemble_kit.jit.compiling import inner, kernel, summing_inner
+from ensemble_kit.jit.compiling import inline, inner, kernel
 from ensemble_kit.jit.elementary import exp
 from ensemble_kit.jit.parallel import blocks, each
+from ensemble_kit.jit.vectors import Vector, convert, halves, lane_of, load, repeat, store, where
 from ensemble_kit.losses.state import NewtonState
 
 _BLOCK_ROWS = 10_000  # Enough work for a thread.
 _LEAST_GAP = 0.01
+_LANES = 8
+_SHORT_QUERY = 200  # Up to this many rows, comparing all pairs in vectors is quicker than a sort's branches.
 
 
 @attrs.frozen
@@ -68,6 +71,7 @@ class LambdaRank:
             discounts,
             np.arange(len(y)),
             np.ones(len(sizes)),
+            *np.zeros((2, len(y) + _LANES)),
         )
 
 
@@ -82,6 +86,8 @@ class Queries(NamedTuple):
     discounts: np.ndarray  #: for each place in the longest query
     order: np.ndarray  #: (n,) the positions by their latest scores, from which the next sort is quick
     ndcg: np.ndarray  #: (n_queries,) at the latest scores; 1 if no row is relevant
+    scores: np.ndarray  #: (n,) and a vector more: the latest, by position
+    odds: np.ndarray  #: likewise: exp(score - the query's top score)
 
     def rank(self, scores: np.ndarray, *derivatives: np.ndarray) -> float:
         """The mean NDCG. It also fills the negative gradients and the hessians (n,), if they are given."""
@@ -89,7 +95,7 @@ class Queries(NamedTuple):
         parts = blocks(len(self.weights), max(_BLOCK_ROWS * len(self.weights) // len(self.rows), 1))
 
         def rank_part(part: slice) -> None:
-            items = _Items(*np.empty((len(_Items._fields), len(self.discounts))))
+            items = _Items(*np.zeros((len(_Items._fields), len(self.discounts) + _LANES)))
             _rank_queries(self, part.start, part.stop, scores, items, *outputs)
 
         each(rank_part, parts)
@@ -118,18 +124,24 @@ class LambdaRankState(NewtonState):
 
 
 class _Items(NamedTuple):
-    """Scratch space for one query. Rows of equal score and gain are one item, so ties add few pairs."""
+    """Scratch space for one query. Rows of equal score and gain are one item, so ties add few pairs.
 
-    row_scores: np.ndarray  #: by place; all the others are by item
-    sizes: np.ndarray
+    Each array is a vector longer than the longest query.
+    """
+
+    row_scores: np.ndarray  #: by place, as is the next; all the others are by item
+    row_items: np.ndarray
     scores: np.ndarray
     gains: np.ndarray
     weights: np.ndarray
     discounts: np.ndarray  #: the mean over the places of its score
     tied_change: np.ndarray  #: the mean difference in discount between two of those places
-    odds: np.ndarray  #: exp(score - the query's top score)
+    odds: np.ndarray
     negative_gradients: np.ndarray  #: for a unit of weight, as are the hessians
     hessians: np.ndarray
+    #: From the pairs in which it is the upper item. Adding one lane to the others would stall the next load.
+    upper_gradients: np.ndarray
+    upper_hessians: np.ndarray
 
 
 @kernel
@@ -137,22 +149,60 @@ def _rank_queries(
     queries: Queries, first: int, last: int, scores: np.ndarray, items: _Items,
     negative_gradients: np.ndarray, hessians: np.ndarray,
 ) -> None:  # fmt: skip
+    _gather_scores(queries, first, last, scores, len(hessians) > 0)
     for query in range(first, last):
-        order = queries.order[queries.starts[query] : queries.starts[query + 1]]
-        for place in range(len(order)):
-            items.row_scores[place] = scores[queries.rows[order[place]]]
-        _sort(items.row_scores, order)
+        start, stop = queries.starts[query], queries.starts[query + 1]
+        order = queries.order[start:stop]
+        if len(order) <= _SHORT_QUERY:
+            _sort_by_counting(queries.scores[start:], start, order, items)
+        else:
+            for place in range(len(order)):
+                items.row_scores[place] = queries.scores[order[place]]
+            _sort(items.row_scores, order)
         n_items, ndcg = _merge_ties(queries, order, items)
-        queries.ndcg[query] = ndcg if queries.gains[queries.starts[query]] > 0 else 1.0
+        queries.ndcg[query] = ndcg if queries.gains[start] > 0 else 1.0
         if len(hessians):
             total = 2 * _add_pairs(items, n_items) / queries.weights[query]
-            scale, place = math.log2(1 + total) / total if total > 1e-9 else 1.0, 0
-            for item in range(n_items):
-                for _ in range(int(items.sizes[item])):
-                    row, weight = queries.rows[order[place]], scale * queries.pair_weights[order[place]]
-                    negative_gradients[row] = weight * items.negative_gradients[item]
-                    hessians[row] = weight * items.hessians[item]
-                    place += 1
+            scale = math.log2(1 + total) / total if total > 1e-9 else 1.0
+            for place in range(len(order)):
+                position, item = np.uint64(order[place]), np.uint64(np.int64(items.row_items[place]))
+                row, weight = np.uint64(queries.rows[position]), scale * queries.pair_weights[position]
+                negative_gradients[row] = weight * (
+                    items.negative_gradients[item] + items.upper_gradients[item]
+                )
+                hessians[row] = weight * (items.hessians[item] + items.upper_hessians[item])
+
+
+@inner
+def _gather_scores(queries: Queries, first: int, last: int, scores: np.ndarray, needs_odds: bool) -> None:
+    """The odds of all the queries are found in one loop, since a short one would not use vectors."""
+    for query in range(first, last):
+        start, stop, top = np.uint64(queries.starts[query]), np.uint64(queries.starts[query + 1]), -np.inf
+        for position in range(start, stop):
+            queries.scores[position] = score = scores[np.uint64(queries.rows[position])]
+            top = max(top, score)
+        for position in range(start, stop):
+            queries.odds[position] = queries.scores[position] - top
+    odds = queries.odds[queries.starts[first] : queries.starts[last]]
+    for position in range(len(odds) if needs_odds else 0):
+        odds[position] = exp(max(odds[position], -300.0))
+
+
+@inline
+def _sort_by_counting(scores: np.ndarray, first: int, order: np.ndarray, items: _Items) -> None:
+    """As `_sort`. A row's place is the number of higher scores, and of equal ones that come before it."""
+    n_higher, n_tied = items.gains, items.weights  # The items are not made yet.
+    for start in range(0, len(order), _LANES):
+        some, counts = load(scores, start, _LANES), repeat(0, _LANES)
+        for row in range(len(order)):
+            counts += convert(scores[row] > some, np.int64)
+        store(n_higher, start, convert(counts, np.float64))
+        store(n_tied, start, repeat(0.0, _LANES))
+    for row in range(len(order)):
+        top = np.uint64(np.int64(n_higher[row]))
+        place = top + np.uint64(np.int64(n_tied[top]))
+        n_tied[top] += 1
+        items.row_scores[place], order[place] = scores[row], first + row
 
 
 @inner
@@ -189,16 +239,19 @@ def _merge_ties(queries: Queries, order: np.ndarray, items: _Items) -> tuple[int
                 discount += queries.discounts[place] / size
                 change += queries.discounts[place] * (start + stop - 1 - 2 * place)
             change *= 2 / (size * (size - 1))
-        for place in range(start, stop):
-            gain = queries.gains[order[place]]
+        for place in range(np.uint64(start), np.uint64(stop)):
+            position = np.uint64(order[place])
+            gain, weight = queries.gains[position], queries.pair_weights[position]
             ndcg += gain * discount
-            if place == start or gain != items.gains[n_items - 1]:
-                items.scores[n_items], items.gains[n_items] = score, gain
-                items.discounts[n_items], items.tied_change[n_items] = discount, change
-                items.sizes[n_items] = items.weights[n_items] = 0.0
+            if np.int64(place) > start and gain == items.gains[n_items - 1]:
+                items.weights[n_items - 1] += weight
+            else:
+                item = np.uint64(n_items)
+                items.scores[item], items.gains[item], items.weights[item] = score, gain, weight
+                items.discounts[item], items.tied_change[item] = discount, change
+                items.odds[item] = queries.odds[position]
                 n_items += 1
-            items.sizes[n_items - 1] += 1
-            items.weights[n_items - 1] += queries.pair_weights[order[place]]
+            items.row_items[place] = n_items - 1
         start = stop
     return n_items, ndcg
 
@@ -206,38 +259,51 @@ def _merge_ties(queries: Queries, order: np.ndarray, items: _Items) -> tuple[int
 @inner
 def _add_pairs(items: _Items, n_items: int) -> float:
     """Each item's derivatives, from pairs whose upper item is in a place that counts. Returns their sum."""
-    for item in range(n_items):
-        items.odds[item] = exp(max(items.scores[item] - items.scores[0], -300.0))
-        items.negative_gradients[item] = items.hessians[item] = 0.0
-    total, least_gap = 0.0, _LEAST_GAP if items.scores[0] > items.scores[n_items - 1] else 1.0
+    zeros = repeat(0.0, _LANES)
+    store(items.weights, n_items, zeros)  # So that the rest of the last vector adds nothing.
+    for start in range(0, n_items, _LANES):
+        store(items.negative_gradients, start, zeros)
+        store(items.hessians, start, zeros)
+        store(items.upper_gradients, start, zeros)
+        store(items.upper_hessians, start, zeros)
+    total, least_gap = zeros, _LEAST_GAP if items.scores[0] > items.scores[n_items - 1] else 1.0
     for upper in range(n_items - 1):
         if items.discounts[upper] == 0:
             break
         total += _add_pairs_of(items, upper, n_items, least_gap)
-    return total
+    return _sum(total)
 
 
-@summing_inner
-def _add_pairs_of(items: _Items, upper: int, n_items: int, least_gap: float) -> float:
-    score, gain, weight, odds = (
-        items.scores[upper],
-        items.gains[upper],
-        items.weights[upper],
-        items.odds[upper],
-    )
-    discount, tied_change = items.discounts[upper], items.tied_change[upper]
-    negative_gradient = hessian = total = 0.0
-    for lower in range(np.uint64(upper + 1), np.uint64(n_items)):
-        change = tied_change if items.scores[lower] == score else discount - items.discounts[lower]
-        change *= (gain - items.gains[lower]) / (least_gap + (score - items.scores[lower]))
-        swapped = items.odds[lower] / (odds + items.odds[lower])  # The chance that the lower one is better.
-        pull = change * (swapped if change > 0 else 1 - swapped)
-        curvature = abs(change) * swapped * (1 - swapped)
-        negative_gradient += items.weights[lower] * pull
-        hessian += items.weights[lower] * curvature
-        total += items.weights[lower] * abs(pull)
-        items.negative_gradients[lower] -= weight * pull
-        items.hessians[lower] += weight * curvature
-    items.negative_gradients[upper] += negative_gradient
-    items.hessians[upper] += hessian
+@inline
+def _add_pairs_of(items: _Items, upper: int, n_items: int, least_gap: float) -> Vector:
+    """Whole vectors of lower items at a time. For any that are not lower, the change in NDCG is 0."""
+    score, gain, weight = items.scores[upper], items.gains[upper], items.weights[upper]
+    odds, discount, tied_change = items.odds[upper], items.discounts[upper], items.tied_change[upper]
+    negative_gradient = hessian = total = repeat(0.0, _LANES)
+    for start in range((upper + 1) // _LANES * _LANES, n_items, _LANES):
+        scores, gains = load(items.scores, start, _LANES), load(items.gains, start, _LANES)
+        lower_odds, weights = load(items.odds, start, _LANES), load(items.weights, start, _LANES)
+        change = max(discount - load(items.discounts, start, _LANES), 0.0) * (gain - gains)
+        change = where(scores == score, tied_change * max(gain - gains, 0.0), change)
+        gap, both_odds = least_gap + max(score - scores, 0.0), odds + lower_odds
+        inverse = 1.0 / (gap * both_odds)  # One division serves for two.
+        change, swapped = change * (both_odds * inverse), lower_odds * gap * inverse
+        pull = change * where(
+            change > 0.0, swapped, 1.0 - swapped
+        )  # `swapped`: that the lower one is better.
+        curvature = max(change, 0.0 - change) * swapped * (1.0 - swapped)
+        negative_gradient += weights * pull
+        hessian += weights * curvature
+        total += weights * max(pull, 0.0 - pull)
+        store(items.negative_gradients, start, load(items.negative_gradients, start, _LANES) - weight * pull)
+        store(items.hessians, start, load(items.hessians, start, _LANES) + weight * curvature)
+    items.upper_gradients[upper], items.upper_hessians[upper] = _sum(negative_gradient), _sum(hessian)
     return weight * total
+
+
+@inline
+def _sum(vector: Vector) -> float:
+    first, second = halves(vector)
+    third, fourth = halves(first + second)
+    pair = third + fourth
+    return lane_of(pair, 0) + lane_of(pair, 1)

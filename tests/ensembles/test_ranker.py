@@ -63,6 +63,21 @@ def test_the_derivatives_are_those_of_a_logistic_loss_on_pairs_weighted_by_their
     assert_allclose(state.hessians[:, 0], (up + down - 2 * loss(scores)) / 1e-6, atol=1e-6)
 
 
+@pytest.mark.parametrize("n_rows", [7, 8, 9, 17, 200, 201])
+def test_queries_of_any_length_get_the_pull_of_all_their_pairs(n_rows):
+    random = np.random.default_rng(n_rows)
+    y, scores = random.integers(4, size=(3, n_rows)), random.normal(size=(3, n_rows))
+    state = state_of(y.ravel(), np.arange(3).repeat(n_rows))
+    state.reset(scores.reshape(-1, 1))
+    discounts = (np.arange(n_rows) < 10) / np.log2(np.arange(n_rows) + 2)
+    for gains, own, found in zip(2.0**y - 1, scores, state.negative_gradients.reshape(3, -1), strict=True):
+        by_row, gaps = discounts[np.argsort(np.argsort(-own))], own[:, None] - own
+        pairs = np.abs(by_row[:, None] - by_row) * (gains[:, None] - gains).clip(0) / (0.01 + np.abs(gaps))
+        pulls = pairs / (1 + np.exp(gaps)) / (np.sort(gains)[::-1] @ discounts)
+        scale = np.log2(1 + 2 * pulls.sum()) / (2 * pulls.sum())
+        assert_allclose(found, scale * (pulls.sum(axis=1) - pulls.sum(axis=0)), atol=1e-12)
+
+
 @pytest.mark.parametrize("learner", [None, Ridge(), ek.LinearRegressor()], ids=str)
 def test_any_learner_ranks_new_queries(learner):
     (X, y, groups), (new, truth, new_groups) = searches(), searches(seed=1)
