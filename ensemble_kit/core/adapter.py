@@ -74,8 +74,7 @@ class Adapter:
     def wrap(self, member: "AdaptedMember", schema: Schema, classes: Any) -> Any:
         """The user's own fitted learner, if it can predict from the user's `X` as it is."""
         is_whole = member.features is None and member.scale == 1 and member.constant is None
-        needs_parsing = any(column.was_text for column in schema.columns)
-        if is_whole and not needs_parsing:
+        if is_whole and not schema.has_parsed_text:
             return member.learner
         has_an_output_for_each = classes is not None and len(classes) == member.n_outputs
         return MemberView(member, schema, classes if has_an_output_for_each else member.classes)
@@ -204,7 +203,8 @@ class AdaptedTrainer:
         if self.weight_argument:
             if counts is None and is_even and weights is self.data.weights and not self.needs_weights:
                 return None, None
-            return (None, drawn.copy()) if drawn.all() else (np.flatnonzero(drawn), drawn[drawn > 0])
+            rows = np.flatnonzero(drawn > 0)
+            return None if len(rows) == len(drawn) else rows, drawn.take(rows)
         if not is_even:
             counts = by_weight(
                 drawn, np.random.default_rng([task.seed, 1]), None if counts is None else counts.sum()
@@ -214,7 +214,7 @@ class AdaptedTrainer:
 
 def _pass_on_categories(learner: Any, schema: Schema, features: np.ndarray | None) -> None:
     """Tell one of our own estimators which of its columns the ensemble holds to be categories."""
-    if all(column.kind != "category" for column in schema.columns):
+    if all(column.kind != "category" for column in schema.not_numbers.values()):
         return
     is_category = np.array([column.kind == "category" for column in schema.columns])
     is_category[schema.marked(learner.categorical_features)] = True

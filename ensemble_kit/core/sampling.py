@@ -57,8 +57,9 @@ def reweighted(weights: np.ndarray, factors: np.ndarray, least_factor: float) ->
 def _reweigh(weights: np.ndarray, factors: np.ndarray, least_factor: float, out: np.ndarray) -> None:
     total = 0.0
     for row in range(len(out)):
-        out[row] = weights[row] * max(np.float64(factors[row]), least_factor)
+        factor = np.float64(factors[row])
+        out[row] = weights[row] * (factor if factor > least_factor else least_factor)
         total += out[row]
     scale = len(out) / total
     for row in range(len(out)):
-        out[row] = max(out[row] * scale, 1e-300)
+        out[row] = out[row] * scale if out[row] * scale > 1e-300 else 1e-300

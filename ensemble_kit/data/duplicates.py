@@ -26,7 +26,7 @@ _MULTIPLIER = np.uint64(0x9E3779B97F4A7C15)
 
 def find_copies(data: "Data") -> np.ndarray | None:
     """(n,) each row's group of copies, numbered in order of first row; None if no row has a copy."""
-    if any(column.kind == "other" for column in data.schema.columns):
+    if any(column.kind == "other" for column in data.schema.not_numbers.values()):
         return None  # Only a plugged-in learner can read such a column, so rows cannot be compared.
     hashes = row_hashes(data, unless_distinct=True)
     if hashes is None:

@@ -84,7 +84,7 @@ class Encoder:
         self._categories: dict[int, np.ndarray] = {}
         widths, is_set = np.ones(len(data.schema), dtype=int), np.zeros(len(data.schema), dtype=bool)
         n_rows = data.workers.count(data)
-        for feature, column in enumerate(data.schema.columns):
+        for feature, column in data.schema.not_numbers.items():
             if column.kind == "category":
                 n_categories = len(column.categories or ())
                 # In a small table, even a few categories can be one for each row.

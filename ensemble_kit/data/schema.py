@@ -4,7 +4,7 @@ import functools
 import json
 import numbers
 from collections import Counter
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import attrs
@@ -113,23 +113,48 @@ class Column:
         return CategoryMatcher(self.categories or ())
 
 
+@attrs.frozen
+class NumberedColumns(Sequence[Column]):
+    """The columns of a sparse matrix, made on demand: they could take far more memory than its values."""
+
+    size: int
+
+    def __len__(self) -> int:
+        return self.size
+
+    def __getitem__(self, position: int) -> Column:  # type: ignore[override]
+        return Column(range(self.size)[position])
+
+
 @attrs.frozen(slots=False)
 class Schema:
     """The features in training order."""
 
-    columns: tuple[Column, ...]
+    columns: Sequence[Column]
     has_names: bool
 
     def __len__(self) -> int:
         return len(self.columns)
 
     @functools.cached_property
-    def names(self) -> list[ColumnName]:
+    def names(self) -> Sequence[ColumnName]:
+        if isinstance(self.columns, NumberedColumns):
+            return range(len(self))
         return [column.name for column in self.columns]
 
     @functools.cached_property
+    def not_numbers(self) -> dict[int, Column]:
+        """The columns of any other kind than "number", by position."""
+        columns = () if isinstance(self.columns, NumberedColumns) else self.columns
+        return {position: column for position, column in enumerate(columns) if column.kind != "number"}
+
+    @functools.cached_property
+    def has_parsed_text(self) -> bool:
+        return not isinstance(self.columns, NumberedColumns) and any(one.was_text for one in self.columns)
+
+    @property
     def all_numbers(self) -> bool:
-        return all(column.kind == "number" for column in self.columns)
+        return not self.not_numbers
 
     @classmethod
     def infer(
@@ -138,8 +163,10 @@ class Schema:
         """The schema of a table, and the columns that were read to find it, which `encode` can reuse."""
         names = column_names(X)
         _check_unique(names or [])
-        plain = cls(tuple(map(Column, names or range(X.shape[1]))), names is not None)
+        plain = cls(tuple(map(Column, names)) if names else NumberedColumns(X.shape[1]), names is not None)
         marked = {position for given in categorical_features for position in plain.marked(given)}
+        if is_sparse(X) and not marked:
+            return plain, None
         if is_sparse(X) or (not is_frame(X) and X.dtype.kind in "biuf"):
             columns = list(plain.columns)
             for j in marked:
@@ -209,10 +236,9 @@ class Schema:
 
     def parse_text(self, X: Table) -> Table:
         """An aligned table for a plugged-in learner: as it is, but with no text in a column of numbers."""
-        numeric = {
-            j for j, column in enumerate(self.columns) if column.kind == "number" and not column.was_empty
-        }
-        positions = sorted(numeric.intersection(text_columns(X)))
+        positions = [
+            j for j in text_columns(X) if j not in self.not_numbers and not self.columns[j].was_empty
+        ]
         raws = zip(positions, raw_columns(take_columns(X, positions)), strict=True) if positions else ()
         parsed = {j: self.columns[j].encode(raw) for j, raw in raws if raw.is_text}
         return replace_columns(X, parsed) if parsed else X
@@ -241,8 +267,7 @@ class Schema:
 
     def _encode_sparse(self, X: Table) -> sparse.csc_array:
         matrix = sparse.csc_array(_as_scipy(X), dtype=float)
-        changed = [j for j, column in enumerate(self.columns) if column.kind != "number"]
-        kept = [j for j, column in enumerate(self.columns) if column.kind == "number"]
+        changed, kept = list(self.not_numbers), [j for j in range(len(self)) if j not in self.not_numbers]
         codes = [self.columns[j].encode(RawColumn("number", _dense_column(X, j))) for j in changed]
         parts = [matrix[:, kept], *(sparse.csc_array(column[:, None]) for column in codes)]
         return sparse.hstack(parts, format="csc")[:, np.argsort(kept + changed)]

@@ -35,7 +35,8 @@ class SteadyLogisticRegression(ClassifierMixin, BaseEstimator):
         self.classes_, codes = distinct_labels(np.asarray(y))
         weights = np.ones(len(codes)) if sample_weight is None else np.asarray(sample_weight)
         n_members, n_scores = self.n_members, len(self.classes_) if len(self.classes_) > 2 else 1
-        n_columns, rows = n_members * n_scores, np.arange(len(codes))
+        n_columns, is_class = n_members * n_scores, codes == np.arange(len(self.classes_))[:, None]
+        own_places = codes.astype(np.intp) * len(codes) + np.arange(len(codes))
         own_class = np.arange(n_columns) % n_scores, np.arange(n_columns)
         spreads = 1 if self.spreads is None else self.spreads
         sizes = n_members, n_scores, n_scores * X.shape[1]
@@ -49,15 +50,15 @@ class SteadyLogisticRegression(ClassifierMixin, BaseEstimator):
 
         def loss_and_gradient(parameters: np.ndarray) -> tuple[float, np.ndarray]:
             coef, intercept = unpack(parameters)
-            scores = X @ coef.T + intercept
-            logs = log_softmax(scores if n_scores > 1 else np.pad(scores, [(0, 0), (1, 0)]), axis=1)
-            errors = np.exp(logs)
-            errors[rows, codes] -= 1
-            errors = errors[:, -n_scores:] * weights[:, None]
-            by_coef = (X.T @ errors).T
+            # A line for each class: NumPy is slow to reduce along short rows.
+            scores = np.zeros((len(self.classes_), len(codes)))
+            scores[-n_scores:] = (X @ coef.T).T + intercept[:, None]
+            logs = log_softmax(scores, axis=0)
+            errors = (np.exp(logs[-n_scores:]) - is_class[-n_scores:]) * weights
+            by_coef = (X.T @ errors.T).T
             by_member = (by_coef[own_class] * spreads).reshape(n_members, n_scores).sum(axis=1)
-            gradient = np.concatenate([by_member, errors.sum(axis=0), by_coef.ravel()])
-            loss = penalties @ parameters**2 / 2 - weights @ logs[rows, codes]
+            gradient = np.concatenate([by_member, errors.sum(axis=1), by_coef.ravel()])
+            loss = penalties @ parameters**2 / 2 - weights @ logs.take(own_places)
             return loss, gradient + penalties * parameters
 
         bounds = [(0, None)] * n_members + [(None, None)] * sum(sizes[1:])

@@ -230,19 +230,19 @@ def constant_tree(schema: Schema, values: ArrayLike) -> Tree:
 
 def _plain_encoding(schema: Schema) -> Encoding:
     """One column for each feature. Trees of one schema share it."""
-    return _encoding_for(
-        tuple(len(column.categories or ()) if column.kind == "category" else -1 for column in schema.columns)
-    )
+    categorical = ((j, column) for j, column in schema.not_numbers.items() if column.kind == "category")
+    return _encoding_for(len(schema), tuple((j, len(column.categories or ())) for j, column in categorical))
 
 
 @functools.lru_cache(maxsize=8)
-def _encoding_for(n_categories: tuple[int, ...]) -> Encoding:
+def _encoding_for(n_features: int, n_categories: tuple[tuple[int, int], ...]) -> Encoding:
     codes = {
         feature: np.append(np.arange(1, count + 1).clip(max=_MAX_CODE), 0).astype(np.uint16)
-        for feature, count in enumerate(n_categories)
+        for feature, count in n_categories
         if count > MAX_SET_LEVELS
     }
-    return Encoding(np.arange(len(n_categories)), np.array(n_categories) >= 0, {}, codes)
+    features = np.arange(n_features)
+    return Encoding(features, np.isin(features, [feature for feature, _ in n_categories]), {}, codes)
 
 
 def _breadth_first(children: np.ndarray) -> np.ndarray:

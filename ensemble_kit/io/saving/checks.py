@@ -14,9 +14,9 @@ from ensemble_kit.core.numbered_labels import NumberedLabels
 from ensemble_kit.core.run import Turn
 from ensemble_kit.core.settings import JOBS, LEARNER, is_integer
 from ensemble_kit.data.labels import is_multilabel
-from ensemble_kit.data.limits import MAX_CLASSES, MAX_ROWS
+from ensemble_kit.data.limits import MAX_CLASSES, MAX_COLUMNS, MAX_ROWS
 from ensemble_kit.data.numeric import NumericEncoding
-from ensemble_kit.data.schema import Column, Schema
+from ensemble_kit.data.schema import Column, NumberedColumns, Schema
 from ensemble_kit.ensembles import BaggingClassifier, VotingClassifier
 from ensemble_kit.ensembles.bags.bagged import Bagged
 from ensemble_kit.ensembles.bags.draws import Bag, WeightedDraw
@@ -61,7 +61,13 @@ def check_numbered_labels(model: NumberedLabels) -> None:
     check_array(model.classes_, "biufmMSUO", (None,), "a member's labels")
 
 
+def check_numbered_columns(columns: NumberedColumns) -> None:
+    require(type(columns.size) is int and 0 < columns.size <= MAX_COLUMNS, "the number of columns is wrong")
+
+
 def check_schema(schema: Schema) -> None:
+    if type(schema.columns) is NumberedColumns and schema.has_names is False:
+        return
     require(type(schema.columns) is tuple and isinstance(schema.has_names, bool), "the schema is not one")
     require(all(type(column) is Column for column in schema.columns), "a column is not one")
     require(len(set(schema.names)) == len(schema), "column names repeat")

@@ -17,7 +17,7 @@ from ensemble_kit.core.numbered_labels import NumberedLabels
 from ensemble_kit.core.run import Turn
 from ensemble_kit.data.encoding import Encoding
 from ensemble_kit.data.numeric import NumericEncoding
-from ensemble_kit.data.schema import Column, Schema
+from ensemble_kit.data.schema import Column, NumberedColumns, Schema
 from ensemble_kit.ensembles.bags.draws import Bag, Balanced, WeightedDraw
 from ensemble_kit.ensembles.starting_point import StartingPoint
 from ensemble_kit.io.saving import checks, member_checks
@@ -51,6 +51,7 @@ _TREE = "columns=encoding splits sets values value_rows leaf_weights gain_unit d
 RECORDS = (
     Record("schema", Schema, "columns has_names", checks.check_schema),
     Record("column", Column, "name kind categories was_empty was_text reading", checks.check_column),
+    Record("numbered_columns", NumberedColumns, "size", checks.check_numbered_columns),
     Record("members", Committee, "members weights reweightings", checks.check_committee),
     Record("side_by_side", SideBySide, "members=parts", member_checks.check_side_by_side),
     Record("start", StartingPoint, "loss constant model offset exposure shift", checks.check_start),
