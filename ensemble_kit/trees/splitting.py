@@ -103,9 +103,9 @@ def _could_gain(
 
 
 @inline
-def deinterleave(sums: Vector) -> tuple[Vector, Vector]:
-    """The first and the second values of four pairs, in the order that is fastest: 0, 2, 1, 3."""
-    return rearrange(sums, (0, 4, 2, 6)), rearrange(sums, (1, 5, 3, 7))
+def deinterleave(pairs: Vector) -> tuple[Vector, Vector]:
+    """The first and the second values of eight pairs."""
+    return rearrange(pairs, (0, 2, 4, 6, 8, 10, 12, 14)), rearrange(pairs, (1, 3, 5, 7, 9, 11, 13, 15))
 
 
 @inline
@@ -120,9 +120,8 @@ def _cumulative_sum(values: Vector) -> Vector:
 @inline
 def running_sums(bins: np.ndarray, position: int) -> tuple[Vector, Vector]:
     """The cumulative weights and targets of eight bins of one output."""
-    pairs = load(bins, 2 * position, 16)
-    weights = _cumulative_sum(rearrange(pairs, (0, 2, 4, 6, 8, 10, 12, 14)))
-    return weights, _cumulative_sum(rearrange(pairs, (1, 3, 5, 7, 9, 11, 13, 15)))
+    weights, targets = deinterleave(load(bins, 2 * position, 16))
+    return _cumulative_sum(weights), _cumulative_sum(targets)
 
 
 @inline

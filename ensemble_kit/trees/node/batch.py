@@ -46,7 +46,6 @@ class NodeBuffers(NamedTuple):
     bucket_ids: np.ndarray  #: (2, BLOCK, 8) the items' buckets, before and after ranking
     cuts: np.ndarray  #: (2, 8) in an extra tree: see `accumulate_sides`
     buckets: np.ndarray  #: see `buckets`
-    lasts: np.ndarray  #: (8,) the cuts that `scan` found
     filled: np.ndarray  #: (2, N_BUCKETS, n_channels) one lane's non-empty buckets, and scratch space
     listed: np.ndarray  #: (9, N_BUCKETS) their numbers for each lane, and scratch space
     category_histogram: np.ndarray  #: (n_bins + 1, n_channels) for a high-cardinality column; 0 between uses

@@ -4,8 +4,8 @@ import numpy as np
 from numpy import uint64 as unsigned
 
 from ensemble_kit.jit.compiling import inline, inner
-from ensemble_kit.jit.instructions import lowest_bit, opaque
-from ensemble_kit.jit.vectors import Vector, bits_of, greatest, halves, lane_of, load, repeat, store, where
+from ensemble_kit.jit.instructions import lowest_bit, opaque, reinterpret
+from ensemble_kit.jit.vectors import Vector, bits_of, convert, greatest, lane_of, load, repeat, where
 from ensemble_kit.trees.entropy import best_entropy_cut
 from ensemble_kit.trees.growth import splitmix64
 from ensemble_kit.trees.node.batch import BATCH_WIDTH, ColumnBatch, NodeBuffers, items_are_labels
@@ -49,7 +49,7 @@ def find_best_in_batch(
     """Make the best split of the first `n_lanes` columns the node's, if it is better. Returns its lane or -1,
     and the best gain so far.
 
-    Without penalties or constraints, `scan` searches four lanes at once, and `best` is the gain to beat.
+    Without penalties or constraints, `scan` searches all lanes at once, and `best` is the gain to beat.
     """
     params, node, split_info, left = (
         state.params[0],
@@ -172,14 +172,13 @@ def _fill_random_cuts(
             dataset, column, buffers.knots[position], low, high, splitmix64(node.seed + column.rank) >> 32
         )
         cuts[0, unsigned(lane)], cuts[1, unsigned(lane)] = cut | column.is_set << 16, cut * column.is_set
-    for lane in range(0, n_lanes, 4):
-        if items_are_labels(buffers, total):
-            accumulate_label_sides(batch.codes, batch.quantized[0], batch.n_items, total, lane, buffers)
-        else:
-            has_missing = batch.missing >> lane & 15 != 0
-            accumulate_sides(
-                batch.codes, batch.quantized, batch.n_items, total, lane, cuts, has_missing, buffers.buckets
-            )
+    has_missing = batch.missing != 0
+    if items_are_labels(buffers, total):
+        accumulate_label_sides(batch.codes, batch.quantized[0], batch.n_items, total, has_missing, buffers)
+    else:
+        accumulate_sides(
+            batch.codes, batch.quantized, batch.n_items, total, cuts, has_missing, buffers.buckets
+        )
 
 
 @inner
@@ -211,20 +210,22 @@ def _scan_lanes(
     max_gain: float,
 ) -> tuple[int, int, float]:
     """The first lane with the highest gain above `best`, or -1; what `scan` found for it; and the gain."""
-    winner = -1
-    for first in range(0, n_lanes, 4):
-        n_buckets, has_missing = greatest(halves(sizes)[first // 4]), batch.missing >> first & 15 != 0
-        gains, lasts = scan(params, total, buffers.buckets, n_buckets, first, has_missing, buffers.filled)
-        store(buffers.lasts, first, lasts)
-        is_tried = (batch.varying & ((1 << n_lanes) - 1)) >> first
-        for lane in range(4):
-            gain = lane_of(gains, lane)
-            is_better = opaque(
-                (gain > best * (1 + NEAR_TIE)) & (gain >= 0) & (best < max_gain) & (is_tried >> lane)
-            )
-            winner += (first + lane - winner) * is_better
-            best = gain if is_better else best
-    return winner, buffers.lasts[unsigned(max(winner, 0))], best
+    used = (1 << n_lanes) - 1
+    gains, lasts = scan(
+        params, total, buffers.buckets, greatest(sizes), batch.missing & used != 0, buffers.filled
+    )
+    is_tried = (
+        repeat(batch.varying & used, BATCH_WIDTH) >> convert(load(_LANES, 0, BATCH_WIDTH), np.int64) & 1
+    )
+    gains = where(is_tried != 0, gains, -1.0)
+    enough = min(
+        reinterpret(greatest(reinterpret(gains))) / (1 + NEAR_TIE), max_gain
+    )  # Bits sort as gains do.
+    winners = bits_of((gains >= max(enough, 0.0)) & (gains > best * (1 + NEAR_TIE)))
+    if not winners or best >= max_gain:
+        return -1, 0, best
+    winner = lowest_bit(winners)
+    return winner, lane_of(lasts, winner), lane_of(gains, winner)
 
 
 @inline

@@ -100,57 +100,53 @@ def right_mask(codes: Vector, cuts: Vector, sets: Vector, has_sets: bool) -> Vec
 
 @inline
 def interleave(firsts: Vector, seconds: Vector) -> Vector:
-    return rearrange(join(firsts, seconds), (0, 4, 1, 5, 2, 6, 3, 7))
+    return rearrange(join(firsts, seconds), (0, 8, 1, 9, 2, 10, 3, 11, 4, 12, 5, 13, 6, 14, 7, 15))
 
 
 @inline
 def _add_right(
-    batch: np.ndarray,
-    quantized: np.ndarray,
-    n_items: int,
-    first_lane: int,
-    cuts: Vector,
-    sets: Vector,
-    has_sets: bool,
+    batch: np.ndarray, quantized: np.ndarray, n_items: int, cuts: Vector, sets: Vector, has_sets: bool
 ) -> Vector:
-    """For four lanes, the sums of the items that go right."""
-    firsts = seconds = repeat(0, 4)
+    """For each lane, the sums of the items that go right."""
+    firsts = seconds = repeat(0, BATCH_WIDTH)
     for i in range(n_items):
-        codes = convert(load(batch, opaque(BATCH_WIDTH * i) + first_lane, 4), np.int64)
+        codes = convert(load(batch, opaque(BATCH_WIDTH * i), BATCH_WIDTH), np.int64)
         mask = right_mask(codes, cuts, sets, has_sets)
         firsts, seconds = firsts + (mask & quantized[i, 0]), seconds + (mask & quantized[i, 1])
     return interleave(firsts, seconds)
 
 
 @inline
+def store_sides(buckets: np.ndarray, pair: int, total: np.ndarray, missing: Vector, right: Vector) -> None:
+    """Bucket 1 is the left side, and bucket 2 the right."""
+    start = opaque(pair * PAIR)
+    store(buckets, start, missing)
+    store(buckets, start + BUCKET, repeat(load(total, 2 * pair, 2), BATCH_WIDTH) - missing - right)
+    store(buckets, start + 2 * BUCKET, right)
+
+
+@inline
 def accumulate_sides(
-    batch: np.ndarray,
-    quantized: np.ndarray,
-    n_items: int,
-    total: np.ndarray,
-    first_lane: int,
-    cuts: np.ndarray,
-    has_missing: bool,
-    buckets: np.ndarray,
-) -> None:
-    """For four lanes and a given cut of each, write its left sums to bucket 1 and its right to bucket 2.
+    batch: np.ndarray, quantized: np.ndarray, n_items: int, total: np.ndarray, cuts: np.ndarray,
+    has_missing: bool, buckets: np.ndarray,
+) -> None:  # fmt: skip
+    """Add up the two sides of a given cut in each lane.
 
     `cuts` (2, BATCH_WIDTH) has a numeric column's cut in its first row, and a categorical one's in its
     second.
     """
-    numeric, sets, none = load(cuts, first_lane, 4), load(cuts, BATCH_WIDTH + first_lane, 4), repeat(0, 4)
+    numeric, sets = load(cuts, 0, BATCH_WIDTH), load(cuts, BATCH_WIDTH, BATCH_WIDTH)
+    none = repeat(0, BATCH_WIDTH)
     for pair in range(len(total) // 2):
-        own, start = quantized[pair], pair * PAIR + 2 * first_lane
-        whole = present = repeat(load(total, 2 * pair, 2), 4)
+        own, missing = quantized[pair], repeat(0, BUCKET)
         if has_missing:
-            present = _add_right(batch, own, n_items, first_lane, none, none, False)
+            missing = repeat(load(total, 2 * pair, 2), BATCH_WIDTH)
+            missing -= _add_right(batch, own, n_items, none, none, False)
         if bits_of(sets != 0):  # Two calls, so that each is compiled for its case.
-            right = _add_right(batch, own, n_items, first_lane, numeric, sets, True)
+            right = _add_right(batch, own, n_items, numeric, sets, True)
         else:
-            right = _add_right(batch, own, n_items, first_lane, numeric, none, False)
-        store(buckets, start, whole - present)
-        store(buckets, start + BUCKET, present - right)
-        store(buckets, start + 2 * BUCKET, right)
+            right = _add_right(batch, own, n_items, numeric, none, False)
+        store_sides(buckets, pair, total, missing, right)
 
 
 @inline
@@ -235,31 +231,30 @@ def scan(
     total: np.ndarray,
     buckets: np.ndarray,
     n_buckets: int,
-    first_lane: int,
     has_missing: bool,
     scratch: np.ndarray,
 ) -> tuple[Vector, Vector]:
-    """For four lanes, the gain that `best_cut` would find without penalties or constraints, or -1; and the
+    """For each lane, the gain that `best_cut` would find without penalties or constraints, or -1; and the
     last bucket on the left of that cut, negated if the missing go left too. No branch depends on the data."""
-    whole, n_pairs, start = float(total[0]), len(total) // 2, 2 * first_lane
+    whole, n_pairs = float(total[0]), len(total) // 2
     mean, most = total[1] / whole, (total[0] & params.count_mask) - params.min_samples_leaf
     noise, mask = rounding_error(params, total) ** 2, params.count_mask
-    min_gain, found = repeat(-1.0, 4), repeat(0, 4)
+    min_gain, found = repeat(-1.0, BATCH_WIDTH), repeat(0, BATCH_WIDTH)
     for missing_left in range(1 + has_missing):
-        sums = load(buckets, start, 8) & -missing_left
+        sums = load(buckets, 0, BUCKET) & -missing_left
         too_few = max(deinterleave(sums)[0] & mask, params.min_samples_leaf - 1)
         for pair in range(1, n_pairs):
-            store(scratch, 8 * pair, load(buckets, pair * PAIR + start, 8) & -missing_left)
+            store(scratch, BUCKET * pair, load(buckets, pair * PAIR, BUCKET) & -missing_left)
         for bucket in range(1, n_buckets):
-            place = opaque(bucket * BUCKET + start)
-            sums += load(buckets, place, 8)
+            place = opaque(bucket * BUCKET)
+            sums += load(buckets, place, BUCKET)
             weights, targets = deinterleave(sums)
             left = convert(weights, np.float64)
             excess = convert(targets, np.float64) - mean * left
             squares = excess * excess
             for pair in range(1, n_pairs):
-                more = load(scratch, 8 * pair, 8) + load(buckets, pair * PAIR + place, 8)
-                store(scratch, 8 * pair, more)
+                more = load(scratch, BUCKET * pair, BUCKET) + load(buckets, pair * PAIR + place, BUCKET)
+                store(scratch, BUCKET * pair, more)
                 shares, (firsts, seconds) = left * (1 / whole), deinterleave(more)
                 excess = convert(firsts, np.float64) - shares * total[unsigned(2 * pair)]
                 other = convert(seconds, np.float64) - shares * total[unsigned(2 * pair + 1)]
@@ -268,5 +263,4 @@ def scan(
             is_better = (weights & mask > too_few) & (weights & mask <= most) & (gain > min_gain)
             min_gain = where(is_better, gain * (1 + NEAR_TIE), min_gain)
             found = where(is_better, bucket * (1 - 2 * missing_left), found)
-    gains = where(found != 0, min_gain * (whole / (1 + NEAR_TIE)), -1.0)
-    return rearrange(gains, (0, 2, 1, 3)), rearrange(found, (0, 2, 1, 3))
+    return where(found != 0, min_gain * (whole / (1 + NEAR_TIE)), -1.0), found

@@ -73,7 +73,6 @@ class NodeGrower(Grower):
             bucket_ids=aligned_zeros((2, BLOCK + 4, BATCH_WIDTH), np.uint16),
             cuts=np.zeros((2, BATCH_WIDTH), dtype=np.int64),
             buckets=aligned_zeros((n_pairs, N_BUCKETS, BATCH_WIDTH, 2), np.int64),
-            lasts=np.zeros(BATCH_WIDTH, dtype=np.int64),
             filled=aligned_zeros((2, N_BUCKETS, n_channels), np.int64),
             listed=np.zeros((BATCH_WIDTH + 1, N_BUCKETS + 1), dtype=np.int64),
             category_histogram=np.zeros((2 * self.n_codes, n_channels), dtype=np.int64),

@@ -10,9 +10,9 @@ from numpy import uint64 as unsigned
 
 from ensemble_kit.jit.compiling import inline, inner
 from ensemble_kit.jit.instructions import opaque, prefetch
-from ensemble_kit.jit.vectors import add_to, convert, join, load, rearrange, repeat, store
+from ensemble_kit.jit.vectors import add_to, convert, halves, join, load, rearrange, repeat, store, where
 from ensemble_kit.trees.node.batch import BATCH_WIDTH, ROWS_AHEAD, NodeBuffers, n_to_prefetch
-from ensemble_kit.trees.node.buckets import BUCKET, PAIR, interleave, right_mask
+from ensemble_kit.trees.node.buckets import BUCKET, PAIR, interleave, right_mask, store_sides
 from ensemble_kit.trees.quantization import sample_count
 from ensemble_kit.trees.records import TreeInputs, TreeParams
 
@@ -103,27 +103,37 @@ def add_up_classes(buckets: np.ndarray, n_pairs: int, n_buckets: int) -> None:
 
 @inline
 def accumulate_label_sides(
-    batch: np.ndarray, items: np.ndarray, n_items: int, total: np.ndarray, first_lane: int,
+    batch: np.ndarray,
+    items: np.ndarray,
+    n_items: int,
+    total: np.ndarray,
+    has_missing: bool,
     buffers: NodeBuffers,
-) -> None:  # fmt: skip
+) -> None:
     """`accumulate_sides`. It adds up the missing and the right side of each channel in scratch space."""
-    numeric, sets = load(buffers.cuts, first_lane, 4), load(buffers.cuts, BATCH_WIDTH + first_lane, 4)
-    scratch, weights = buffers.filled, repeat(0, 8)
+    numeric, sets = load(buffers.cuts, 0, BATCH_WIDTH), load(buffers.cuts, BATCH_WIDTH, BATCH_WIDTH)
+    scratch = buffers.filled
     for position in range(len(total)):
-        store(scratch, 8 * opaque(position), weights)
+        store(scratch, BUCKET * opaque(position), repeat(0, BUCKET))
+    missing = right = repeat(0, BATCH_WIDTH)
     for i in range(n_items):
-        codes = convert(load(batch, opaque(BATCH_WIDTH * i) + first_lane, 4), np.int64)
-        sides = join(codes - 1 >> 63, right_mask(codes, numeric, sets, True)) & items[i, 0]
-        add_to(scratch, 0, 8 * items[i, 1], sides)
-        weights += sides
-    store(scratch, 0, weights)
+        codes = convert(load(batch, opaque(BATCH_WIDTH * i), BATCH_WIDTH), np.int64)
+        weights = right_mask(codes, numeric, sets, True) & items[i, 0]
+        add_to(scratch, BATCH_WIDTH, BUCKET * items[i, 1], weights)
+        right += weights
+        if has_missing:
+            weights = where(codes == 0, repeat(items[i, 0], BATCH_WIDTH), 0)
+            add_to(scratch, 0, BUCKET * items[i, 1], weights)
+            missing += weights
+    store(scratch, 0, join(missing, right))
     for pair in range(len(total) // 2):
-        start = opaque(pair * PAIR) + 2 * first_lane
-        missing = interleave(load(scratch, 16 * pair, 4), load(scratch, 16 * pair + 8, 4))
-        right = interleave(load(scratch, 16 * pair + 4, 4), load(scratch, 16 * pair + 12, 4))
-        store(buffers.buckets, start, missing)
-        store(buffers.buckets, start + BUCKET, repeat(load(total, 2 * pair, 2), 4) - missing - right)
-        store(buffers.buckets, start + 2 * BUCKET, right)
+        first, second = (
+            halves(load(scratch, 2 * BUCKET * pair, BUCKET)),
+            halves(load(scratch, 2 * BUCKET * pair + BUCKET, BUCKET)),
+        )
+        store_sides(
+            buffers.buckets, pair, total, interleave(first[0], second[0]), interleave(first[1], second[1])
+        )
 
 
 @inline
