@@ -142,7 +142,8 @@ def bin_columns(
         entry_rows[entries], entry_codes[entries] = matrix.indices, found.codes
         np.add.at(sizes, np.repeat(short["first_bin"] + np.flatnonzero(is_short), lengths) + found.codes, 1)
     others = np.flatnonzero((storage != HIGH_CARDINALITY) & ~is_short).tolist()
-    each(bin_column, others, heavy=n_rows > 2000 and not data.is_sparse)
+    is_heavy = n_rows > 2000 and n_rows * len(others) > 200_000 and not data.is_sparse
+    each(bin_column, others, heavy=is_heavy)
     # All workers must lay out their histograms alike, so the rows of all describe a column.
     all_sizes = data.workers.sum(sizes).astype(np.uint32, copy=False)
     _find_default_codes(columns, highest, sizes, all_sizes, n_rows)

@@ -25,7 +25,8 @@ Shared = TypeVar("Shared")
 SERIAL_ROWS = 50_000
 #: On a table with fewer values, a cheap learner has finished before a thread would pay.
 SMALL_VALUES = 50_000
-_BRIEF_SECONDS = 0.0004  # Threads would spend longer passing the GIL than they save on so brief a job.
+_BRIEF_SECONDS = 0.00015  # Threads would spend longer passing the GIL than they save on so brief a job.
+_BATCH_SECONDS = 0.005  # Briefer jobs go in batches, since the caller takes a core for each result.
 _BRIEF_PLAIN_SECONDS = 0.003  # A plain learner spends about this long in Python, however few the rows.
 
 
@@ -221,7 +222,7 @@ def spread(
             yield from (pool.call(pool.size, function, shared, item) for item in items)
             return
         share, waiting = max(1, pool.size // max(1, len(items))), collections.deque(items)
-        ahead: collections.deque[Future[tuple[Result, float]]] = collections.deque()
+        ahead: collections.deque[Future[tuple[list[Result], float]]] = collections.deque()
         brief, seconds = _BRIEF_PLAIN_SECONDS if may_hold_gil else _BRIEF_SECONDS, 0.0 if is_small else 1.0
         watch, n_children = GilWatch(min(pool.size, len(items))), 0
         while ahead or (waiting and not n_children):
@@ -229,20 +230,24 @@ def spread(
                 watch = GilWatch(watch.n_threads)  # Work done without threads says nothing about them.
             # Results can be large, so only a few may wait.
             while waiting and len(ahead) <= 2 * pool.size and seconds > brief and not n_children:
-                ahead.append(pool.submit(share, _timed, function, shared, waiting.popleft()))
+                size = (
+                    1 if may_hold_gil else min(int(_BATCH_SECONDS / seconds), len(waiting) // (2 * pool.size))
+                )
+                batch = [waiting.popleft() for _ in range(size or 1)]
+                ahead.append(pool.submit(share, _timed, function, shared, batch))
             was_threaded = bool(ahead)
-            result, seconds = (
+            results, seconds = (
                 ahead.popleft().result()
                 if ahead
-                else pool.call(pool.size, _timed, function, shared, waiting.popleft())
+                else pool.call(pool.size, _timed, function, shared, [waiting.popleft()])
             )
-            is_judged = may_hold_gil and (was_threaded or seconds <= brief) and not n_children
-            n_unstarted = len(waiting) + sum(not (job.running() or job.done()) for job in ahead)
-            if is_judged and (n_children := watch.useful_forks(result, n_unstarted)):
-                while ahead and ahead[-1].cancel():
+            if may_hold_gil and (was_threaded or seconds <= brief) and not n_children:
+                n_unstarted = len(waiting) + sum(not (job.running() or job.done()) for job in ahead)
+                n_children = watch.useful_forks(results[0], n_unstarted)
+                while n_children and ahead and ahead[-1].cancel():
                     waiting.appendleft(items[len(items) - len(waiting) - 1])
                     ahead.pop()
-            yield result
+            yield from results
         if waiting:
             pool.stop_threads()
             rest = list(waiting)
@@ -256,9 +261,12 @@ def spread(
         pool.close()
 
 
-def _timed(function: Callable[..., Result], *arguments: object) -> tuple[Result, float]:
+def _timed(
+    function: Callable[[Shared, Item], Result], shared: Shared, items: list[Item]
+) -> tuple[list[Result], float]:
+    """The results, and the seconds that each took."""
     start = time.perf_counter()
-    return function(*arguments), time.perf_counter() - start
+    return [function(shared, item) for item in items], (time.perf_counter() - start) / len(items)
 
 
 def _work_batch(

@@ -53,13 +53,14 @@ class Leaves:
         counts = _NO_COUNTS if task.counts is None else plain(task.counts, np.int32)
         targets, weights = plain(task.weighted_targets.T, float), plain(task.weights, float)
         self._centre, self._allows_all = 0.0, False
+        self._split: tuple[np.ndarray, int] | None = None
         if not task.is_gradient:
             drawn = 1 if task.counts is None else counts
             self._centre = float((targets[0] * drawn).sum() / ((weights * drawn).sum() or 1))
         offset = np.array([self._centre])
         self._inputs = TreeInputs(targets, weights, counts, self.bins.statistics, offset, self._buffers.out)
         self._state.params["is_gradient"] = task.is_gradient
-        self._run(levels.START, argument=task.seed)
+        self._run(levels.START, seed=task.seed)
         root = self._state.root[0]
         self._weight_scale, self._target_scale = float(root["weight_scale"]), float(root["target_scale"])
 
@@ -72,6 +73,7 @@ class Leaves:
         self._buffers = None
 
     def __len__(self) -> int:
+        self._apply_split()
         return int(self._state.progress["n_leaves"][0])
 
     def histograms(self, columns: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
@@ -114,21 +116,28 @@ class Leaves:
             raise ValueError(f"Column {column} has no cut at {cut.code}.")
         if not self._depth_left:
             raise ValueError("These leaves have been split `max_depth` times already.")
+        self._apply_split()
         self._depth_left -= 1
         missing_right = -1 if cut.missing_right is None else bool(cut.missing_right)
         self._state.cut[0] = column, cut.code, missing_right, 0, 0, 0.0, 0.0
-        self._run(levels.SPLIT, codes, int(self._first_bins[column]))
+        # The next step applies it, which saves a call.
+        self._split = codes, int(self._first_bins[column])
+
+    def _apply_split(self) -> None:
+        if self._split:
+            self._run(levels.NOTHING)
 
     def values(self, l2: float = 0.0) -> np.ndarray:
         """(n_leaves,) the best constants, by the task's `leaf_value` and `max_step` if it has them.
 
         `l2` shrinks each as would that much more weight at the mean target or, for a gradient, at 0.
         """
-        task, sums = self.task, self._state.totals.take(self._slots, axis=0)
+        task, slots = self.task, self._slots
+        sums = self._state.totals.take(slots, axis=0)
         weights = sums[:, 0] / self._weight_scale
         if not task.leaf_value:
             steps = sums[:, 1] / self._target_scale / (weights + l2)
-            return (self._centre + steps).clip(-task.max_step, task.max_step)
+            return np.minimum(np.maximum(self._centre + steps, -task.max_step), task.max_step)
         spans, indices = self._state.spans[::2], self._state.indices
         rows = [
             np.concatenate([indices[a:b] for a, b in spans[:, slot].tolist()], dtype=np.intp)
@@ -158,8 +167,9 @@ class Leaves:
         # Copied as bytes, because NumPy copies records field by field.
         splits = np.frombuffer(bytearray(state.splits[: n_leaves - 1].view(np.uint8)), SPLIT)
         sets = state.sets[: state.progress["n_words"][0]].copy()
-        weights = (state.totals[self._slots, 0] / self._weight_scale).astype(np.float32)
-        if out is not None:
+        if out is None:
+            weights = (state.totals[self._slots, 0] / self._weight_scale).astype(np.float32)
+        else:
             row_weights = self.bins.data.cached(RowWeights, lambda: RowWeights(self.bins.data))
             weights = row_weights.of_spans(state.indices, state.spans.swapaxes(0, 1), self._slots)
         gain_unit = 2.0**60 / self._target_scale * self._weight_scale / self._target_scale
@@ -192,8 +202,9 @@ class Leaves:
         weights = sums[..., 0] / self._weight_scale
         return weights, sums[..., 1] / self._target_scale + self._centre * weights
 
-    def _run(self, step: int, codes: np.ndarray = _NO_CODES, argument: int = 0, l2: float = 0.0) -> None:
+    def _run(self, step: int, seed: int = 0, l2: float = 0.0) -> None:
         state, buffers = self._state, cast(_Buffers, self._buffers)
+        (codes, argument), self._split = self._split or (_NO_CODES, seed), None
         check_cancelled()
         buffers.threads.wake()
         buffers.run(

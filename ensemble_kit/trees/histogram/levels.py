@@ -25,8 +25,8 @@ from ensemble_kit.trees.quantization import absolute_sums, quantize, scale_for
 from ensemble_kit.trees.records import BinnedDataset, SplitInfo, TreeInputs
 from ensemble_kit.trees.splitting import gain_key, last_lane, make_bitset, running_sums
 
-#: What `run_step` does. `BUILD` brings the histograms up to date, and `SEARCH` and `SPLIT` do that first.
-START, BUILD, SEARCH, SPLIT, WRITE, _QUANTIZE = range(6)
+#: What `run_step` does. `BUILD` brings the histograms up to date, and `SEARCH` does that first.
+NOTHING, START, BUILD, SEARCH, WRITE, _SPLIT, _QUANTIZE = range(7)
 MOST_CODES = 256 + 8  # A scan reads eight bins at a time.
 _CHANNELS = (0, 0)  # A weight and one target.
 _LEAST_L2 = 2.0**20  # In quantized units, whose total is 2**61: an empty side then divides by no zero.
@@ -48,7 +48,7 @@ class LevelState(NamedTuple):
     params: np.ndarray  #: (1,) TREE_PARAMS, for `quantize`
     root: np.ndarray  #: (1,) NODE, with the scales
     progress: np.ndarray  #: (1,) LEVEL_PROGRESS
-    cut: np.ndarray  #: (1,) SPLIT_INFO: what `SEARCH` found, or `SPLIT` is to apply
+    cut: np.ndarray  #: (1,) SPLIT_INFO: what `SEARCH` found, or is to be applied
     best_cuts: np.ndarray  #: (n_tasks, 4) SPLIT_INFO, padded against false sharing
     is_allowed: np.ndarray  #: (n_columns,) what `SEARCH` may use
     quantized: np.ndarray  #: (n, 2)
@@ -91,7 +91,7 @@ def _work_on_chunk(inputs: TreeInputs, state: LevelState, codes: np.ndarray, is_
         total = state.chunk_totals[chunk]
         quantize(inputs, range(start, stop), state.root[0], state.params[0], state.quantized, total)
     for span in range(2 * chunk, 2 * chunk + 2):
-        if step == SPLIT:
+        if step == _SPLIT:
             for smaller in range(progress.n_built, progress.n_leaves):
                 slot = state.siblings[smaller]
                 first, last, rows = spans[span, slot, 0], spans[span, slot, 1], _rows_of(state, slot, span)
@@ -327,24 +327,24 @@ def run_step(
     dataset: BinnedDataset, layout: RowLayout, inputs: TreeInputs, state: LevelState, codes: np.ndarray,
     step: int, argument: int, l2: float,
 ) -> None:  # fmt: skip
-    """`argument` is the seed for `START`. For `SPLIT`, it is the first bin of the column with `codes`."""
+    """Given a column's `codes`, first split by `state.cut`. `argument` is then that column's first bin. For
+    `START`, it is the seed.
+    """
     progress, root, n_tasks = state.progress[0], state.root[0], len(state.chunk_sums)
     progress.l2 = max(l2 * root.weight_scale, _LEAST_L2)
     if step == START:
         progress.n_leaves, progress.n_built, progress.n_words, progress.seed = 1, 0, 0, argument
         state.nodes[0] = state.order[0] = state.cut[0].column = state.totals[0, 0] = state.totals[0, 1] = 0
-    before = (
-        START if step == START else BUILD if step == SPLIT and progress.n_built < progress.n_leaves else -1
-    )
-    for job in (before, _QUANTIZE if step == START else step):
+    build = BUILD if len(codes) and progress.n_built < progress.n_leaves else NOTHING
+    for job in (build, _SPLIT if len(codes) else NOTHING, step, _QUANTIZE if step == START else NOTHING):
         if job == _QUANTIZE:
             weight = target = 0.0
             for sums in state.chunk_sums:
                 weight, target = weight + sums[0], target + sums[1]
             root.weight_scale, root.target_scale = scale_for(weight), scale_for(target)
-        if job == SPLIT:
+        if job == _SPLIT:
             _add_splits(dataset, state, argument)
-        if job >= 0:
+        if job != NOTHING:
             _work((dataset, layout, inputs, state, codes, job), state.job_state, n_tasks)
         if job in (BUILD, SEARCH):
             progress.n_built = progress.n_leaves

@@ -101,7 +101,7 @@ class PackedTrees:
             first_word += len(tree.sets)
         self._roots = np.array(roots, dtype=PACKED_TREE)
         # Roughly. A small tree is tested by split, and a large one costs as much as its depth.
-        by_tree = min(n_nodes / len(trees) / 32 + self._width, 25 + self._width)
+        by_tree = min(n_nodes / len(trees) / 64, 20) + self._width / 2
         self._nanoseconds_per_row = len(trees) * by_tree + 2 * layout.n_slots
 
     def output(self, data: Data, statistics: np.ndarray | None = None) -> np.ndarray:
