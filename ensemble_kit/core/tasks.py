@@ -1,12 +1,14 @@
 """Gives a task to a trainer: whole, or an output at a time."""
 
+import contextlib
 import math
 
 import numpy as np
 
 from ensemble_kit.core.members import SideBySide
 from ensemble_kit.data.dataset import Data
-from ensemble_kit.jit.parallel import each, n_threads
+from ensemble_kit.jit.parallel import each, n_threads, threads
+from ensemble_kit.jit.trials import ThreadTrials
 from ensemble_kit.protocols import Member, Task, Trainer
 
 
@@ -23,8 +25,10 @@ def fit_task(trainer: Trainer, data: Data, task: Task, out: np.ndarray | None) -
             )
 
         # With many outputs each thread fits its own members, and no barrier is needed.
-        is_parallel = n_outputs >= 2 * n_threads() and data.workers.is_local
-        parts = each(fit_output, range(n_outputs), heavy=is_parallel)
+        is_parallel = n_outputs >= 2 * n_threads() > 2 and data.workers.is_local
+        is_quicker = not is_parallel or data.cached(ThreadTrials, ThreadTrials).next_round()
+        with contextlib.nullcontext() if is_quicker else threads(1):
+            parts = each(fit_output, range(n_outputs), heavy=is_parallel)
         member = parts[0] if n_outputs == 1 else SideBySide(tuple(parts))
     # For a gradient, the objective notices this in a pass that it makes anyway.
     if out is not None and not task.is_gradient and not math.isfinite(out.sum()):

@@ -7,6 +7,7 @@ import numpy as np
 from ensemble_kit.jit.compiling import HAS_CLOSURES, Function, inline, inner, kernel
 from ensemble_kit.jit.instructions import call_back, closure_of
 from ensemble_kit.jit.parallel import WaitingThreads, background, n_threads, offer_waiting_threads
+from ensemble_kit.jit.trials import ThreadTrials
 from ensemble_kit.jit.work_sharing import (
     CALLBACK,
     IS_IDLE,
@@ -29,10 +30,16 @@ class SpinningThreads:
         self.size, self.job_state = size, new_job_state(size)
         self.job_state[IS_IDLE] = 1
         self._threads: list[Future[None]] = []
+        self._trials = ThreadTrials()
+
+    def next_round(self) -> None:
+        """Call it as each round of the loop starts. The threads then serve only while that saves time."""
+        if self.size > 1 and not self._trials.next_round():
+            self._dismiss()
 
     def wake(self) -> None:
         """Start the threads, unless they are spinning already."""
-        size = min(self.size, n_threads())
+        size = min(self.size, n_threads()) if self._trials.uses_threads else 1
         if size > 1 and HAS_CLOSURES and (not self._threads or any(map(Future.done, self._threads))):
             self._dismiss()
             session = int(self.job_state[SESSION])

@@ -60,6 +60,7 @@ class Leaves:
         offset = np.array([self._centre])
         self._inputs = TreeInputs(targets, weights, counts, self.bins.statistics, offset, self._buffers.out)
         self._state.params["is_gradient"] = task.is_gradient
+        self._buffers.threads.next_round()
         self._run(levels.START, seed=task.seed)
         root = self._state.root[0]
         self._weight_scale, self._target_scale = float(root["weight_scale"]), float(root["target_scale"])

@@ -19,6 +19,7 @@ from ensemble_kit.jit.parallel import (
     n_threads,
     offer_waiting_threads,
 )
+from ensemble_kit.jit.trials import ThreadTrials
 from ensemble_kit.jit.work_sharing import (
     IS_IDLE,
     JOB,
@@ -112,6 +113,7 @@ class HistogramGrower(Grower):
             np.empty(n_rows, dtype=np.int32),
         )
         self._threads: list[Future[int]] = []
+        self._trials = ThreadTrials()
         self._addresses = np.zeros(len(TreeInputs._fields), dtype=np.uint64)
 
     def _grow(self, inputs: TreeInputs) -> None:
@@ -142,7 +144,9 @@ class HistogramGrower(Grower):
         tree, and also serve the next if its inputs are at the same addresses, as they are in boosting.
         """
         n_others = min(len(self.buffers.chunk_totals), n_threads()) - 1
-        if n_others:
+        if n_others and not self._trials.next_round():
+            self._stop_threads()
+        elif n_others:
             has_moved = addresses_changed(inputs, self._addresses)
             if has_moved or not self._threads or any(thread.done() for thread in self._threads):
                 self._stop_threads()
