@@ -13,6 +13,7 @@ from ensemble_kit.trees.partition import is_in_set
 from ensemble_kit.trees.predict.layout import BlockLayout, Record, look_up
 
 BY_SPLIT_ROWS = 512
+_LANES = 64
 _MAX_SPLITS = 127  # A node's number must fit in a byte.
 _MAX_THRESHOLDS = 254
 
@@ -88,8 +89,8 @@ def _join_runs(
 
 @inline
 def _move(at: np.ndarray, row: int, node: int, n_nodes: int, left: int, right: Vector) -> None:
-    place = load(at, row, 32) - node
-    store(at, row, where(place < n_nodes, place + place + left + right, load(at, row, 32)))
+    place = load(at, row, _LANES) - node
+    store(at, row, where(place < n_nodes, place + place + left + right, load(at, row, _LANES)))
 
 
 @inline
@@ -100,23 +101,30 @@ def _apply_split(
     node, left, cut, shift = split.node, split.left, split.cut, split.missing_right
     n_nodes = split.n_nodes
     if split.n_words > 1:  # Too long for a register, so only the node's own rows are looked up, one by one.
-        for first in range(0, BY_SPLIT_ROWS, 32):
-            waiting = bits_of(load(at, first, 32) == node)
+        for first in range(0, BY_SPLIT_ROWS, _LANES):
+            waiting = unsigned(bits_of(load(at, first, _LANES) == node))
             while waiting:
-                own, waiting = unsigned(first + lowest_bit(waiting)), waiting & (waiting - 1)
+                own, waiting = unsigned(first + lowest_bit(waiting)), waiting & (waiting - unsigned(1))
                 at[own] = left + is_in_set(sets, split.first_word, np.int64(long_codes[own]))
     elif split.n_words:
         word = sets[split.first_word]
-        for row in range(0, BY_SPLIT_ROWS, 32):
-            right = convert(word >> convert(load(codes, row, 32), np.uint32) & 1, np.uint8)
+        for row in range(0, BY_SPLIT_ROWS, _LANES):
+            right = convert(word >> convert(load(codes, row, _LANES), np.uint32) & 1, np.uint8)
             _move(at, row, node, n_nodes, left, right)
     elif n_nodes > 1:
-        for row in range(0, BY_SPLIT_ROWS, 32):
-            _move(at, row, node, n_nodes, left, convert(load(codes, row, 32) - shift > cut - shift, np.uint8))
+        for row in range(0, BY_SPLIT_ROWS, _LANES):
+            _move(
+                at,
+                row,
+                node,
+                n_nodes,
+                left,
+                convert(load(codes, row, _LANES) - shift > cut - shift, np.uint8),
+            )
     else:
-        for row in range(0, BY_SPLIT_ROWS, 32):  # Subtracting 1 wraps the missing code, 0, to 255.
-            right = convert(load(codes, row, 32) - shift > cut - shift, np.uint8)
-            store(at, row, where(load(at, row, 32) == node, left + right, load(at, row, 32)))
+        for row in range(0, BY_SPLIT_ROWS, _LANES):  # Subtracting 1 wraps the missing code, 0, to 255.
+            right = convert(load(codes, row, _LANES) - shift > cut - shift, np.uint8)
+            store(at, row, where(load(at, row, _LANES) == node, left + right, load(at, row, _LANES)))
 
 
 @inline
