@@ -19,6 +19,7 @@ from ensemble_kit.jit.vectors import bits_of, load, repeat, store
 #: `Binned.fold_codes`.
 DENSE, STATISTIC, SPARSE, HIGH_CARDINALITY = range(4)
 MAX_NON_DEFAULT_SHARE = 0.2
+_LEAST_SHARED_VALUES = 200_000  # Fewer are binned sooner on one thread.
 
 
 class BinnedColumn(Protocol):
@@ -142,7 +143,7 @@ def bin_columns(
         entry_rows[entries], entry_codes[entries] = matrix.indices, found.codes
         np.add.at(sizes, np.repeat(short["first_bin"] + np.flatnonzero(is_short), lengths) + found.codes, 1)
     others = np.flatnonzero((storage != HIGH_CARDINALITY) & ~is_short).tolist()
-    is_heavy = n_rows > 2000 and n_rows * len(others) > 200_000 and not data.is_sparse
+    is_heavy = n_rows > 2000 and n_rows * len(others) > _LEAST_SHARED_VALUES and not data.is_sparse
     each(bin_column, others, heavy=is_heavy)
     # All workers must lay out their histograms alike, so the rows of all describe a column.
     all_sizes = data.workers.sum(sizes).astype(np.uint32, copy=False)
