@@ -6,6 +6,7 @@ import io
 import itertools
 import re
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import IO
 
 import numpy as np
@@ -73,22 +74,32 @@ def _find_separator(head: list[str], source: Source) -> str:
 
 
 def _blocks(file: IO[str], source: Source, line: int) -> Iterator[Block]:
-    """Arrow is ten times as fast as `csv`, but gives no line numbers and lets bad quotes pass."""
-    while text := file.read(records.BLOCK_SIZE * (1 + len(source.names) // 100)) + file.readline():
-        if block := _parse_plain(text, source, line):
-            yield block
-            line += len(block.lines)
-            continue
-        rows, end = [], line + text.count("\n", 0, -1) + 1  # A quoted cell may go on beyond that.
-        for start, cells in _rows(itertools.chain(io.StringIO(text), file), source.separator, line):
-            rows.append((start, cells))
-            if (line := start + 1 + "".join(cells).count("\n")) >= end:
-                break
-        yield even_block(rows, source)
+    """Arrow is far faster than `csv`, but gives no line numbers and lets bad quotes pass."""
+    size = records.BLOCK_SIZE * (1 + len(source.names) // 200)
+    pieces = iter(lambda: file.read(size) + file.readline(), "")
+    with ThreadPoolExecutor(n_threads := min(pa.cpu_count(), 8)) as pool:
+        while texts := list(itertools.islice(pieces, n_threads)):
+            for index, table in enumerate(pool.map(_parse_plain, texts, itertools.repeat(source))):
+                if table is None:
+                    rows, line = _rows_from("".join(texts[index:]), file, source.separator, line)
+                    yield even_block(rows, source)
+                    break
+                yield Block(dict(zip(source.names, table.columns, strict=True)), line + np.arange(len(table)))
+                line += len(table)
 
 
-def _parse_plain(text: str, source: Source, line: int) -> Block | None:
-    """The block, if each line is one full row, and any quotes pair up around whole fields."""
+def _rows_from(text: str, file: IO[str], separator: str, line: int) -> tuple[list[Row], int]:
+    """The rows that begin in `text`, of which the last may go on in `file`; and the next row's line."""
+    rows, end = [], line + text.count("\n", 0, -1) + 1
+    for start, cells in _rows(itertools.chain(io.StringIO(text), file), separator, line):
+        rows.append((start, cells))
+        if (line := start + 1 + "".join(cells).count("\n")) >= end:
+            break
+    return rows, line
+
+
+def _parse_plain(text: str, source: Source) -> pa.Table | None:
+    """The cells, if each line is one full row, and any quotes pair up around whole fields."""
     names, separator, data = source.names, source.separator, np.frombuffer(text.encode(), np.uint8)
     quotes = np.flatnonzero(data == ord('"') if '"' in text else [])
     outside = data.take(np.concatenate([quotes[::2] - 1, quotes[1::2] + 1]), mode="wrap")
@@ -97,14 +108,14 @@ def _parse_plain(text: str, source: Source, line: int) -> Block | None:
     with contextlib.suppress(ValueError):
         table = pa.csv.read_csv(
             pa.py_buffer(data),
-            pa.csv.ReadOptions(column_names=names, block_size=len(data) // 2 + 1000),
-            pa.csv.ParseOptions(delimiter=separator, newlines_in_values=len(quotes) > 0),
+            pa.csv.ReadOptions(column_names=names, block_size=len(data) + 1, use_threads=False),
+            pa.csv.ParseOptions(delimiter=separator, newlines_in_values=True),
             pa.csv.ConvertOptions(
                 null_values=[""], strings_can_be_null=True, column_types=dict.fromkeys(names, pa.string())
             ),
         )
         if len(table) == np.count_nonzero(data[:-1] == ord("\n")) + 1:
-            return Block(dict(zip(names, table.columns, strict=True)), np.arange(line, line + len(table)))
+            return table
     return None
 
 

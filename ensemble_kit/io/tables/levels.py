@@ -25,8 +25,7 @@ class Levels:
     @classmethod
     def of(cls, column: Cells, missing: Collection[str], lines: np.ndarray, unit: str) -> "Levels":
         text = as_text(column)
-        sample = np.arange(0, len(text), 1 + len(text) // 1000)
-        if len(text) > _MANY_ROWS and len(text.take(sample).unique()) == len(sample):
+        if len(text) > _MANY_ROWS and len(text[:_MANY_ROWS].unique()) == _MANY_ROWS:
             written, codes = text.combine_chunks(), np.arange(len(text))  # Hashing IDs would gain nothing.
         else:
             encoded = text.dictionary_encode().combine_chunks()

@@ -156,8 +156,9 @@ def whole_file(parts: Iterable[Block], source: Source) -> Block:
 
 def column_readers(block: Block, source: Source) -> dict[str, ColumnReader]:
     """Readers that ask the other columns where their own does not show how it is written."""
-    rows = np.arange(0, len(block.lines), 1 + len(block.lines) // 100)
-    sample = [part.take(rows) for part in [*block.columns.values()][:50] if not isinstance(part, pd.Series)]
+    n_rows, first = min(len(block.lines), 20_000), [*block.columns.values()][:50]
+    rows = np.arange(0, n_rows, 1 + n_rows // 100)
+    sample = [cells[:n_rows].take(rows) for cells in first if not isinstance(cells, pd.Series)]
     elsewhere = functools.cache(lambda kind: ways_in_table(sample, kind) if sample else set())
     missing = source.options.missing
     return {name: ColumnReader(name, source, Notes(), {}, missing, elsewhere) for name in source.names}
