@@ -78,10 +78,12 @@ def _blocks(file: IO[str], source: Source, line: int) -> Iterator[Block]:
     size = records.BLOCK_SIZE * (1 + len(source.names) // 200)
     pieces = iter(lambda: file.read(size) + file.readline(), "")
     with ThreadPoolExecutor(n_threads := min(pa.cpu_count(), 8)) as pool:
-        while texts := list(itertools.islice(pieces, n_threads)):
-            for index, table in enumerate(pool.map(_parse_plain, texts, itertools.repeat(source))):
-                if table is None:
-                    rows, line = _rows_from("".join(texts[index:]), file, source.separator, line)
+        started = ((text, pool.submit(_parse_plain, text, source)) for text in pieces)
+        while ahead := list(itertools.islice(started, 2 * n_threads)):
+            for index, (_, parsing) in enumerate(ahead):
+                if (table := parsing.result()) is None:
+                    rest = "".join(text for text, _ in ahead[index:])
+                    rows, line = _rows_from(rest, file, source.separator, line)
                     yield even_block(rows, source)
                     break
                 yield Block(dict(zip(source.names, table.columns, strict=True)), line + np.arange(len(table)))
@@ -102,14 +104,14 @@ def _parse_plain(text: str, source: Source) -> pa.Table | None:
     """The cells, if each line is one full row, and any quotes pair up around whole fields."""
     names, separator, data = source.names, source.separator, np.frombuffer(text.encode(), np.uint8)
     quotes = np.flatnonzero(data == ord('"') if '"' in text else [])
-    outside = data.take(np.concatenate([quotes[::2] - 1, quotes[1::2] + 1]), mode="wrap")
-    if separator == " " or len(quotes) % 2 or not np.isin(outside, [ord(separator), *b'"\n']).all():
+    outside = data[np.concatenate([quotes[::2] - 1, (quotes[1::2] + 1).clip(max=len(data) - 1)])].tobytes()
+    if separator == " " or len(quotes) % 2 or outside.translate(None, f'{separator}"\n'.encode()):
         return None
     with contextlib.suppress(ValueError):
         table = pa.csv.read_csv(
             pa.py_buffer(data),
             pa.csv.ReadOptions(column_names=names, block_size=len(data) + 1, use_threads=False),
-            pa.csv.ParseOptions(delimiter=separator, newlines_in_values=True),
+            pa.csv.ParseOptions(delimiter=separator),
             pa.csv.ConvertOptions(
                 null_values=[""], strings_can_be_null=True, column_types=dict.fromkeys(names, pa.string())
             ),

@@ -45,7 +45,8 @@ class Levels:
         return np.bincount(self.codes + 1, minlength=len(self.cells) + 1)[1:]
 
     def as_series(self) -> pd.Series:
-        return self.cells.take(pa.array(self.codes, mask=self.codes < 0)).to_pandas()
+        cells = self.cells.cast(pa.large_string())  # As pandas stores text.
+        return cells.take(pa.array(self.codes, mask=self.codes < 0)).to_pandas()
 
     def first(self, chosen: np.ndarray) -> str:
         """Says where the first of the chosen levels stands."""

@@ -14,7 +14,7 @@ from attrs.validators import in_, optional
 Cells: TypeAlias = pa.ChunkedArray | pd.Series
 Row: TypeAlias = tuple[int, list[str]]  # The line on which a row begins, and its cells.
 Item = TypeVar("Item")
-BLOCK_SIZE = 2**21  # Characters of text, or about as many bytes.
+BLOCK_SIZE = 2**20  # Characters of text, or about as many bytes.
 
 
 class TableError(ValueError):
@@ -106,7 +106,7 @@ class Source:
 
 
 def rows_in_a_block(width: int) -> int:
-    return 1 + BLOCK_SIZE // (8 * min(width, 250))
+    return 1 + BLOCK_SIZE // (8 * min(width, 125))
 
 
 def batches(rows: Iterator[Item], width: int) -> Iterator[list[Item]]:

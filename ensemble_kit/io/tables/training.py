@@ -226,7 +226,7 @@ def _read_features(
             source.notes.warn(f"Column {quoted(name)} may hold serial dates. It is read as numbers.")
     if empty := [name for name, column in columns.items() if pd.isna(column.array).all()]:
         source.notes.warn(f"No values at all in {counted(len(empty), 'column')}: {listed(empty)}.")
-    return pd.DataFrame(columns, copy=False)
+    return pd.DataFrame({name: column.array for name, column in columns.items()}, copy=False)
 
 
 def _readings(readers: list[ColumnReader], source: Source) -> dict[str, object]:
