@@ -80,12 +80,15 @@ def _four_steps(
 
 
 @inline
-def _descend(
-    nodes: np.ndarray, sets: np.ndarray, root: int, batch: np.ndarray, tests: int, leaves: np.ndarray
-) -> None:
-    """Eight rows at once, so that their loads overlap. All are in leaves when no node number changes."""
-    first = second = (root, root, root, root)
-    before, places = -1, 0
+def _four(nodes: np.ndarray, first: int) -> _Four:
+    return opaque(nodes[first]), opaque(nodes[first + 1]), opaque(nodes[first + 2]), opaque(nodes[first + 3])
+
+
+@inline
+def _descend(nodes: np.ndarray, sets: np.ndarray, batch: np.ndarray, tests: int, leaves: np.ndarray) -> None:
+    """Move eight rows from the nodes in `leaves` down to leaves, together, so that their loads overlap."""
+    first, second = _four(leaves, 0), _four(leaves, 4)
+    before, places = -1, 0  # All are in leaves when no node number changes.
     while places != before:
         first = _four_steps(nodes, sets, first, batch, 0, tests)
         second = _four_steps(nodes, sets, second, batch, 4, tests)
@@ -99,7 +102,7 @@ def _descend(
 
 @inner
 def _find_leaves(
-    nodes: np.ndarray, sets: np.ndarray, root: int, batches: np.ndarray, tests: int, leaves: np.ndarray
+    nodes: np.ndarray, sets: np.ndarray, batches: np.ndarray, tests: int, leaves: np.ndarray
 ) -> None:
     for number in range(len(batches)):
         batch, found = flatten(batches[number]), leaves[BATCH_ROWS * number :]
@@ -109,15 +112,15 @@ def _find_leaves(
             for place in range(len(batch), 2 * len(batch), BATCH_ROWS):
                 prefetch(batch, place)
         if tests == 0:  # Several calls, so that each is compiled for its case.
-            _descend(nodes, sets, root, batch, 0, found)
+            _descend(nodes, sets, batch, 0, found)
         elif tests == SHORT_SET:
-            _descend(nodes, sets, root, batch, SHORT_SET, found)
+            _descend(nodes, sets, batch, SHORT_SET, found)
         elif tests < LONG_SET:
-            _descend(nodes, sets, root, batch, SHORT_SET | MISSING_RIGHT, found)
+            _descend(nodes, sets, batch, SHORT_SET | MISSING_RIGHT, found)
         elif tests == LONG_SET:
-            _descend(nodes, sets, root, batch, LONG_SET, found)
+            _descend(nodes, sets, batch, LONG_SET, found)
         else:
-            _descend(nodes, sets, root, batch, LONG_SET | MISSING_RIGHT, found)
+            _descend(nodes, sets, batch, LONG_SET | MISSING_RIGHT, found)
 
 
 @inline
@@ -151,6 +154,18 @@ def predict_by_row(
     out: np.ndarray,
 ) -> None:  # fmt: skip
     """Add the trees' values for some batches of keys to `out`. `leaves` is scratch space."""
+    if len(out) == len(codes) == 1 and len(trees) > 1:  # A lone row goes down eight trees at once.
+        for slot in range(batches.shape[1]):
+            batches[0, slot, :] = batches[0, slot, 0]
+        _look_up(lookups, codes[0], batches[:1], True)
+        for first in range(0, len(trees), BATCH_ROWS):
+            group = trees[first : first + BATCH_ROWS]
+            for lane in range(BATCH_ROWS):
+                leaves[lane] = group[min(lane, len(group) - 1)].root
+            _find_leaves(nodes, sets, batches[:1], tests, leaves)
+            for lane, tree in enumerate(group):
+                _add_values(nodes, values, width, leaves[lane:], tree.output, out)
+        return
     encoding = -1
     for tree in trees:
         for start in range(0, len(out), len(leaves)):
@@ -158,6 +173,7 @@ def predict_by_row(
             some = batches[start // BATCH_ROWS : (start + len(sums) + BATCH_ROWS - 1) // BATCH_ROWS]
             if tree.encoding != encoding:
                 _look_up(lookups, codes[tree.encoding], some, encoding < 0)
-            _find_leaves(nodes, sets, tree.root, some, tests, leaves)
+            leaves[:] = tree.root
+            _find_leaves(nodes, sets, some, tests, leaves)
             _add_values(nodes, values, width, leaves, tree.output, sums)
         encoding = tree.encoding
