@@ -308,8 +308,10 @@ def _find_splits(
             for i in range(len(larger)):
                 larger[i] -= subtracted[i]
         for child in range(2):
-            if buffers.sampled_features[child, column.feature]:
-                child_slot = slot if child else smaller
+            child_slot = slot if child else smaller
+            if buffers.sampled_features[child, column.feature] and (  # And it is not constant in the node.
+                buffers.histograms[child_slot, start + column.default_code, 0] != state.totals[child_slot, 0]
+            ):
                 _try_column(
                     dataset,
                     state,
