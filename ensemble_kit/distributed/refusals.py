@@ -51,6 +51,8 @@ def _check_boosting(model: GradientBoosting) -> None:
         refuse(f"estimator={type(model.estimator).__name__}", "it does not add up its sums over workers")
     if isinstance(tree := model if model.estimator is None else model.estimator, TreeSettings):
         _check_tree(tree)
+    if not is_auto(model.linear_rounds) and model.linear_rounds:
+        refuse("linear_rounds", "linear leaves need each value, and workers hold only its bin")
     if hasattr(model.init, "predict"):
         refuse(f"init={type(model.init).__name__}", "put its scores in a column, and name that as `offset`")
     if model.scoring is not None:
@@ -82,5 +84,5 @@ def _check_tree(tree: TreeSettings) -> None:
         )
     if tree.max_leaf_nodes is None and (tree.max_depth is None or is_auto(tree.max_depth)):
         refuse("max_leaf_nodes=None", "each split costs an exchange. Set max_leaf_nodes or max_depth")
-    if (splitter := getattr(tree, "splitter", "best")) != "best":
-        refuse(f"splitter={splitter!r}", "random cuts are not made from histograms")
+    if getattr(tree, "splitter", "best") == "random":
+        refuse("splitter='random'", "random cuts are not made from histograms")

@@ -153,3 +153,73 @@ def test_a_warm_start_neither_validates_on_learned_rows_nor_loses_members():
     with pytest.raises(ValueError, match="X_val"):
         model.fit(X, y)
     assert model.fit(X, y, X_val=X_val, y_val=-y_val).n_estimators_ >= 30
+
+
+def has_linear_leaves(model):
+    return [member.linear is not None for member in model.committee_.members]
+
+
+def test_linear_leaves_in_the_first_tenth_of_the_rounds_fit_a_plane_better():
+    X = np.random.default_rng(0).normal(size=(4000, 4))
+    y = X @ [1, 2, 3, 4]
+    chosen, constant = (
+        GradientBoostingRegressor(linear_rounds=rounds, random_state=0).fit(X[:1000], y[:1000])
+        for rounds in ("auto", 0)
+    )
+    n_linear = chosen.settings_["linear_rounds"]
+    assert n_linear == chosen.n_estimators_ // 10
+    assert has_linear_leaves(chosen) == [True] * n_linear + [False] * (chosen.n_estimators_ - n_linear)
+    assert 1 - chosen.score(X[1000:], y[1000:]) < 0.7 * (1 - constant.score(X[1000:], y[1000:]))
+    *_, last = chosen.staged_predict(X)
+    assert_array_equal(last, chosen.predict(X))
+    assert_array_equal(last[:3], chosen.predict(X[:3]))
+    assert chosen.shap_values(X[:20]).sum(axis=1) + chosen.expected_value_ == pytest.approx(last[:20])
+
+
+def test_given_rounds_are_constant_leaves_at_the_best_cuts():
+    X, y = classification()
+    model = GradientBoostingClassifier(n_estimators=30).fit(X, y)
+    assert not any(has_linear_leaves(model)) and model.estimator_.splitter == "best"
+
+
+def test_linear_leaves_keep_a_monotonic_constraint():
+    X = np.random.default_rng(0).normal(size=(1000, 2))
+    model = GradientBoostingRegressor(monotonic_cst=[1, 0], random_state=0)
+    assert any(has_linear_leaves(model.fit(X, np.sin(3 * X[:, 0]) + 5 * X[:, 1] + X[:, 0] * X[:, 1])))
+    grid = np.stack(np.meshgrid(*[np.linspace(-3, 3, 60)] * 2, indexing="ij"), axis=2)
+    assert np.diff(model.predict(grid.reshape(-1, 2)).reshape(60, 60), axis=0).min() >= -1e-12
+
+
+def test_linear_rounds_work_for_many_classes_but_not_with_vector_leaves():
+    X, y = classification(n_classes=4)
+    model = GradientBoostingClassifier(linear_rounds=2, random_state=0).fit(X, y)
+    assert all(tree.linear for tree in model.committee_.members[1].parts)
+    with pytest.raises(ValueError, match="linear_rounds needs a tree for each output"):
+        model.set_params(vector_leaves=True).fit(X, y)
+
+
+def test_separable_classes_get_random_cuts_only_where_they_help():
+    random = np.random.default_rng(0)
+    y = random.integers(2, size=6000)
+    clouds = random.normal(size=(6000, 10)) + 1.4 * y[:, None]
+    chosen, best = (
+        GradientBoostingClassifier(splitter=splitter, random_state=0).fit(clouds[:400], y[:400])
+        for splitter in ("auto", "best")
+    )
+    assert (chosen.settings_["splitter"], best.settings_["splitter"]) == ("random", "best")
+    probabilities = chosen.predict_proba(clouds[400:])
+    assert log_loss(y[400:], probabilities) < 0.9 * log_loss(y[400:], best.predict_proba(clouds[400:]))
+    again = GradientBoostingClassifier(n_estimators=chosen.n_estimators_, random_state=0, **chosen.settings_)
+    assert_array_equal(again.fit(clouds[:400], y[:400]).predict_proba(clouds[400:]), probabilities)
+
+    amounts = random.lognormal(sigma=4, size=(3000, 3)).round(1)  # A uniform cut nearly always misses.
+    model = GradientBoostingClassifier(random_state=0).fit(amounts, (amounts > 1).sum(axis=1) > 1)
+    assert model.settings_["splitter"] == "best"
+
+
+def test_a_target_that_is_mostly_noise_gets_smaller_trees():
+    random = np.random.default_rng(0)
+    X, noise = random.normal(size=(6400, 3)), random.normal(size=6400)
+    model = GradientBoostingRegressor(random_state=0)
+    assert model.fit(X, 0.2 * X[:, 0] + noise).settings_["max_leaf_nodes"] == 12
+    assert model.fit(X, X.prod(axis=1) + 0.1 * noise).settings_["max_leaf_nodes"] == 24

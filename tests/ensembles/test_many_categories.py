@@ -43,7 +43,13 @@ def averaging(kind):
 def test_boosting_finds_a_slope_at_any_number_of_levels(n_levels):
     """Without the towns, the error would be 0.6."""
     towns = Towns(n_levels)
-    assert towns.error(ek.GradientBoostingRegressor(), towns.effect * towns.x) < 0.15
+    assert towns.error(ek.GradientBoostingRegressor(linear_rounds=0), towns.effect * towns.x) < 0.15
+
+
+def test_linear_leaves_find_those_slopes_too():
+    """A few towns' chance errors decide any one table's, so it takes the mean."""
+    tables = map(Towns, [32, 255, 256, 257])
+    assert np.mean([one.error(ek.GradientBoostingRegressor(), one.effect * one.x) for one in tables]) < 0.11
 
 
 @pytest.mark.parametrize("n_levels", [31, 32, 256, 600])

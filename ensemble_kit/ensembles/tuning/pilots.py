@@ -3,12 +3,12 @@
 import copy
 import math
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import attrs
 import numpy as np
 
-from ensemble_kit.core import Ballot, Run
+from ensemble_kit.core import Ballot, Classifier, Regressor, Run
 from ensemble_kit.core.settings import is_auto
 from ensemble_kit.ensembles.tuning import rules
 from ensemble_kit.ensembles.tuning.outliers import find_outliers, has_one_target, ordinary_start
@@ -40,13 +40,41 @@ def choose_rounds(model: "SelfTuning", run: Run) -> None:
         held_out, run.validation = given.data.take(np.flatnonzero(is_ordinary)), None
 
     pilots = Pilots(model, run, is_outlier, held_out)
-    path = rules.FINAL_STRETCH * max(pilots.best_path(), pilots.outlier_path())
+    found = pilots.best_path()
+    if other := _for_separable_classes(model, data, found):
+        with_other = pilots.best_path(found.n_pilots, **other)
+        if with_other.loss < found.loss * (1 + rules.clear_gain(found.n_held_out)):  # They usually win.
+            settings.update(other)
+            found = with_other
+    path = rules.FINAL_STRETCH * max(found.path, pilots.outlier_path())
+    if path < rules.NOISY_PATH and is_auto(model.max_leaf_nodes) and settings.get("max_leaf_nodes"):
+        settings["max_leaf_nodes"] = rules.leaves_for_noise(settings["max_leaf_nodes"])
     if is_auto(model.score_shift) and getattr(model.loss_, "shift", None):
         settings["score_shift"] = pilots.shift(path)
     if is_auto(model.learning_rate):
         n_members = 1 if settings.get("vector_leaves") else rules.n_targets(data)
         settings["learning_rate"] = rules.final_rate(path, n_members)
     run.n_rounds = math.ceil(path / settings["learning_rate"])
+    if is_auto(model.linear_rounds) and model.estimator is None and isinstance(model, Classifier | Regressor):
+        settings["linear_rounds"] = rules.linear_rounds(data, model.loss_, run.n_rounds)
+
+
+class Found(NamedTuple):
+    """What some pilots show."""
+
+    path: float
+    loss: float  #: the mean of their lowest held-out losses
+    n_pilots: int
+    n_held_out: int  #: by each
+
+
+def _for_separable_classes(model: "SelfTuning", data: Data, found: Found) -> dict[str, Any]:
+    """The settings to try as well, if any. Those that the user gave stand."""
+    may_change = is_auto(model.splitter) and model.estimator is None and data.workers.is_local
+    if not (may_change and data.classes is not None and rules.is_nearly_separable(data, found.loss)):
+        return {}
+    changes = rules.for_separable_classes(data)
+    return {name: value for name, value in changes.items() if is_auto(getattr(model, name))}
 
 
 def _limits(model: "SelfTuning", rate: float) -> tuple[int, int]:
@@ -74,16 +102,20 @@ class Pilots:
     def rate(self) -> float:
         return max(self.model.settings_["learning_rate"], rules.PILOT_RATE)
 
-    def best_path(self) -> float:
-        """The path that held-out rows favour."""
-        rounds, n_held_out = [], 0
-        for training, validation in self._splits(rules.MOST_PILOTS):
-            history = self._fit(training, validation).history_
+    def best_path(self, most: int = rules.MOST_PILOTS, **changes: object) -> Found:
+        """The path that held-out rows favour. Pilots with changed settings run on all `most` splits."""
+        rounds, losses, n_held_out = [], [], 0
+        for training, validation in self._splits(most):
+            history = self._fit(training, validation, **changes).history_
             n_held_out = validation.workers.count(validation)
             rounds.append(rules.rounds_needed(history, n_held_out, training.fitted_classes is not None))
-            if rules.has_enough_pilots(rounds, n_held_out):
+            losses.append(history["validation_loss"].min())
+            if not changes and rules.has_enough_pilots(rounds, n_held_out):
                 break
-        return self.rate * rules.typical_rounds(rounds, n_held_out) if rounds else rules.UNVALIDATED_PATH
+        if not rounds:
+            return Found(rules.UNVALIDATED_PATH, math.inf, 0, 0)
+        path = self.rate * rules.typical_rounds(rounds, n_held_out)
+        return Found(path, float(np.mean(losses)), len(rounds), n_held_out)
 
     def favour(self, other: dict[str, Any]) -> bool:
         """Whether a pilot has a clearly lower loss with the other settings than with the chosen ones."""

@@ -5,8 +5,10 @@ import statistics
 from typing import Any
 
 import numpy as np
+from scipy.special import entr
 
 from ensemble_kit.data.dataset import Data
+from ensemble_kit.losses.links import has_log_link
 from ensemble_kit.protocols import Loss, Objective
 
 #: A pilot finds how far to go, as rounds times rate. It can be quick, since that hardly depends on the rate.
@@ -24,6 +26,13 @@ LOWEST_RATE = 0.02
 CALIBRATION_ROWS, CALIBRATION_SPLITS = 2000, 7
 #: At the rate of other pilots, the errors on held-out rows would be larger than the final fit's.
 CALIBRATION_RATE = 0.075
+
+#: This share of the rounds gets linear leaves. They take a float64 copy of the table, so not of a large one.
+LINEAR_SHARE, LINEAR_RIDGE, MOST_LINEAR_VALUES = 0.1, 10.0, 20_000_000
+#: Classes are nearly separable if a pilot leaves less than this share of the entropy.
+SEPARABLE_SHARE = 0.5
+#: Below this path the target is mostly noise.
+NOISY_PATH = 5.0
 
 LEAST_ROWS_TO_SPLIT = 20
 UNVALIDATED_PATH = 10.0  #: for a table with fewer rows than that
@@ -44,6 +53,8 @@ def for_given_rounds(data: Data, loss: Loss | Objective) -> dict[str, Any]:
         "l2_regularization": 0.0,
         "score_shift": 0.0,
         "vector_leaves": False,
+        "linear_rounds": 0,
+        "splitter": "best",
     }
 
 
@@ -58,7 +69,7 @@ def for_chosen_rounds(data: Data, loss: Loss | Objective) -> dict[str, Any]:
         "learning_rate": 0.05,
         "max_leaf_nodes": int(np.clip(0.3 * math.sqrt(n_rows), 4, 255)),
         "min_samples_leaf": _min_leaf_rows(data, loss),
-        "max_features": math.ceil(max(1.3 * math.sqrt(n_features), 0.2 * n_features)),
+        "max_features": _n_drawn(n_features),
         "l2_regularization": 2.0 * _hessian_unit(data, loss),
         "vector_leaves": n_targets(data) > 1 and not is_small_with_three_classes,
     }
@@ -73,11 +84,42 @@ def for_shared_trees(data: Data, chosen: dict[str, Any]) -> dict[str, Any]:
     return {"max_leaf_nodes": n_leaves, "l2_regularization": penalty}
 
 
+def for_separable_classes(data: Data) -> dict[str, Any]:
+    """The best cut hugs the training rows, whereas many random ones fill the gap between the classes.
+    Hessians are small there, and so must the penalty be."""
+    n_features = len(data.schema)
+    return {
+        "splitter": "random",
+        "l2_regularization": 0.3,
+        "max_features": max(_n_drawn(n_features), min(n_features // 2, 32)),
+    }
+
+
+def is_nearly_separable(data: Data, held_out_loss: float) -> bool:
+    shares = np.bincount(data.y, data.weights) / data.weights.sum()
+    return bool(held_out_loss < SEPARABLE_SHARE * entr(shares).sum())
+
+
+def leaves_for_noise(n_leaves: int) -> int:
+    return max(n_leaves // 2, min(n_leaves, 10))
+
+
+def linear_rounds(data: Data, loss: Loss | Objective, n_rounds: int) -> int:
+    """The first rounds learn the broad trends, which constant leaves would turn into steps."""
+    is_plain = n_targets(data) == 1 and getattr(loss, "min_leaf_rows", 1) == 1 and not has_log_link(loss)
+    suits = is_plain and data.workers.is_local and len(data) * len(data.schema) <= MOST_LINEAR_VALUES
+    return int(LINEAR_SHARE * n_rounds) if suits and len(data) >= LEAST_ROWS_TO_SPLIT else 0
+
+
 def n_targets(data: Data) -> int:
     """The number of targets or labels, or of classes if there are more than two."""
     if data.classes is None:
         return data.y.shape[1] if data.y.ndim == 2 else 1
     return len(data.classes) if len(data.classes) > 2 else 1
+
+
+def _n_drawn(n_features: int) -> int:
+    return math.ceil(max(1.3 * math.sqrt(n_features), 0.2 * n_features))
 
 
 def _min_leaf_rows(data: Data, loss: Loss | Objective) -> int:

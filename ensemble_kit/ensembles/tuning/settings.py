@@ -1,11 +1,12 @@
 """Gradient boosting's settings, and the hooks in which each "auto" becomes a value."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import attrs
+import numpy as np
 
-from ensemble_kit.core import Boosting, Run, estimator_class
+from ensemble_kit.core import Boosting, Run, Turn, estimator_class
 from ensemble_kit.core.settings import (
     AUTO,
     BOOLEAN,
@@ -21,14 +22,17 @@ from ensemble_kit.core.settings import (
     one_of,
     setting,
 )
+from ensemble_kit.core.tasks import fit_task
 from ensemble_kit.ensembles.starting_point import Init, StartingPoint
 from ensemble_kit.ensembles.tuning import rules
 from ensemble_kit.ensembles.tuning.calibration import final_shift
 from ensemble_kit.ensembles.tuning.pilots import choose_rounds
 from ensemble_kit.learners import DecisionTreeRegressor
+from ensemble_kit.learners.linear_tree import LinearTreeTrainer
 from ensemble_kit.learners.tree import TreeSettings
 from ensemble_kit.losses.several import MultiLabel, MultiTarget
-from ensemble_kit.protocols import Data, Learner, Loss, Objective
+from ensemble_kit.protocols import Data, Learner, Loss, Member, Objective
+from ensemble_kit.toolkit import LeafRegression, TreeTrainer
 
 _COLUMN = NONE | integer(0) | Allowed("a column's name", lambda value: isinstance(value, str))
 _FINITE = number("(-inf, inf)")
@@ -51,6 +55,10 @@ class SelfTuning(TreeSettings, Boosting):
     vector_leaves : with many classes, or several targets or labels: one tree for all in each round, and not
         one for each. "auto" is True if `n_estimators` is "auto" too, unless pilots show that the
         targets or labels do better apart.
+    linear_rounds : the trees of so many first rounds have linear leaves, as in `LinearTreeRegressor`.
+        "auto" is 0 for a given number of rounds, and otherwise up to a tenth of them.
+    splitter : "best", or "random" for one random cut a feature. "auto" is "best", unless the rounds are
+        "auto" too and pilots show that random cuts part nearly separable classes better.
     target_loss : stop once the mean training loss is at most this.
     estimator : any regressor, also in a classifier. None is a tree with the settings below.
     learning_rate : multiplies each member. A lower rate needs more rounds, and is usually more accurate.
@@ -80,6 +88,8 @@ class SelfTuning(TreeSettings, Boosting):
     max_bins: Any = _tree_setting(default="auto", name="max_bins")
     l2_regularization: Any = _tree_setting(default="auto", name="l2_regularization")
     vector_leaves: bool | Auto = setting(default="auto", allowed=AUTO | BOOLEAN)
+    linear_rounds: int | Auto = setting(default="auto", allowed=AUTO | integer(0))
+    splitter: str = setting(default="auto", allowed=AUTO | one_of("best", "random"))
 
     settings_: dict[str, Any] = fitted()
     loss_: Loss | Objective = fitted()
@@ -118,6 +128,10 @@ class SelfTuning(TreeSettings, Boosting):
             chosen["vector_leaves"] = self.vector_leaves
         if self.ccp_alpha or self.min_impurity_decrease:  # They measure the impurity of one output.
             chosen["vector_leaves"] = False
+        if not is_auto(self.linear_rounds) and self.linear_rounds:
+            if not is_auto(self.vector_leaves) and self.vector_leaves:
+                raise ValueError("linear_rounds needs a tree for each output, and not vector_leaves=True.")
+            chosen["vector_leaves"] = False
         if chosen["vector_leaves"] and is_auto(self.n_estimators):
             chosen |= rules.for_shared_trees(data, chosen)
         if not is_auto(self.max_depth) and self.max_depth is not None:
@@ -134,12 +148,22 @@ class SelfTuning(TreeSettings, Boosting):
         return chosen
 
     def choose_learner(self, data: Data) -> Learner:
-        return DecisionTreeRegressor(
-            **{k: self.settings_.get(k, v) for k, v in self._default_tree_settings().items()}
-        )
+        settings = {k: self.settings_.get(k, v) for k, v in self._default_tree_settings().items()}
+        del settings["linear_rounds"]
+        return DecisionTreeRegressor(**settings)
 
     def _default_tree_settings(self) -> dict[str, Any]:
-        return self.tree_settings() | {"vector_leaves": self.vector_leaves}
+        own = "vector_leaves", "linear_rounds", "splitter"
+        return self.tree_settings() | {name: getattr(self, name) for name in own}
+
+    def fit_member(self, run: Run, turn: Turn, out: np.ndarray | None) -> Member:
+        """In the first `linear_rounds`, the default tree gets linear leaves."""
+        if turn.index >= self.settings_.get("linear_rounds", 0):
+            return super().fit_member(run, turn, out)
+        if not hasattr(run, "leaf_regression"):
+            vars(run)["leaf_regression"] = LeafRegression(run.data, rules.LINEAR_RIDGE, self.monotonic_cst)
+        trainer = LinearTreeTrainer(cast(TreeTrainer, run.trainer), vars(run)["leaf_regression"])
+        return fit_task(trainer, run.data, self.next_task(run, turn), out)
 
     @property
     def calibrates(self) -> bool:
