@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.base import BaseEstimator, is_classifier, is_outlier_detector
 
 import ensemble_kit as ek
-from ensemble_kit.ensembles.blending.candidates import DEFAULT_NAMES
+from ensemble_kit.ensembles.blending.defaults import DEFAULT_NAMES
 
 # The lazy names are functions and records, and looking them up would import half the package.
 ESTIMATORS = [

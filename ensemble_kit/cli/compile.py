@@ -89,4 +89,9 @@ def _others() -> None:
     toolkit.Bins(data).edges(0).apply(data)
 
 
-GROUPS = (_boosting, _forests, _vector_leaves, _others)
+def _blends() -> None:
+    for y in (_TWO_CLASSES, _THREE_CLASSES):
+        ek.AutoEnsembleClassifier(cv=2, random_state=0).fit(_X[:100], y[:100]).predict(_X)
+
+
+GROUPS = (_boosting, _forests, _vector_leaves, _others, _blends)

@@ -18,10 +18,13 @@ Cached = TypeVar("Cached")
 
 
 class Prebinned(NamedTuple):
-    """Features that are stored as bin codes already, under bins that all workers share."""
+    """Features that are stored as bin codes already, under bins that all workers or folds share."""
 
     bins: Sequence[tuple[np.ndarray, np.ndarray]]  #: for each feature, its bins' lowest and highest values
     codes: np.ndarray  #: (n_features, n)
+
+    def take(self, rows: np.ndarray | slice) -> "Prebinned":
+        return Prebinned(self.bins, np.array(self.codes[:, rows], order="C"))
 
 
 @attrs.frozen(slots=False, eq=False)
@@ -162,6 +165,7 @@ class Data:
             weights,
             label_classes=self.label_classes,
             workers=self.workers,
+            prebinned=self.prebinned and self.prebinned.take(rows),
             row_arrays=arrays,
         )
         if isinstance(vars(self).get("values"), list):  # Do not look the categories up again.

@@ -5,7 +5,7 @@ import time
 import warnings
 from collections.abc import Callable, Iterable
 from concurrent.futures import CancelledError
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Self, cast
 
 import attrs
 import numpy as np
@@ -26,12 +26,8 @@ from ensemble_kit.core.settings import (
 )
 from ensemble_kit.core.splitting import Split, Splitter, checked_groups, folds_of
 from ensemble_kit.data.containers import Table
-from ensemble_kit.ensembles.blending.candidates import (
-    BoosterUntil,
-    Candidate,
-    default_booster,
-    default_candidates,
-)
+from ensemble_kit.ensembles.blending.candidates import BoosterUntil, Candidate, default_booster
+from ensemble_kit.ensembles.blending.defaults import default_candidates
 from ensemble_kit.ensembles.blending.selection import head_start, nested_blend, plain_loss, select
 from ensemble_kit.ensembles.blending.trials import DROPPED, OUT_OF_TIME, Trial, Trials
 from ensemble_kit.ensembles.named import NamedEnsemble
@@ -135,7 +131,7 @@ class AutoEnsemble(NamedEnsemble):
         try:
             with threads(None, run.state.deadline):
                 check_cancelled()
-                return trial.candidate.fit_all(run.data, turn.seed)
+                return trial.candidate.fit_all(trial.candidate.table(run.data), turn.seed)
         except CancelledError:
             check_cancelled()
             assert trial.first_member is not None
@@ -150,7 +146,7 @@ class AutoEnsemble(NamedEnsemble):
     def _candidates(self, data: Data) -> dict[str, Candidate]:
         # A pilot splits part of a fold: by its groups if it has any, or by a splitter that suits any rows.
         is_usable = hasattr(self.cv, "get_n_splits") and not hasattr(self.cv, "test_fold")
-        splitter = self.cv if is_usable and "groups" not in data.row_arrays else None
+        splitter = cast(Splitter, self.cv) if is_usable and "groups" not in data.row_arrays else None
         given = {name: Candidate(learner) for name, learner in self.checked_learners().items()}
         defaults = default_candidates(data, splitter)
         return {
@@ -162,7 +158,7 @@ class AutoEnsemble(NamedEnsemble):
     def _folds(self, run: Run) -> list[Split]:
         """The one that learns from most rows comes first. A large table needs fewer."""
         n_rows, groups = len(run.data), checked_groups(run.data.row_arrays.get("groups"))
-        cv = (5 if n_rows < 5000 or n_rows > 150_000 else 3) if self.cv is None else self.cv
+        cv = (5 if n_rows < 10_000 or n_rows > 150_000 else 3) if self.cv is None else self.cv
         folds = sorted(
             folds_of(cv, run.data, groups, run.present, self.seed_), key=lambda fold: -len(fold[0])
         )

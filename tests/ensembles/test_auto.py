@@ -1,5 +1,6 @@
 """AutoEnsemble finds a good blend, reports it honestly, and returns something that can be shipped."""
 
+import collections
 import itertools
 
 import numpy as np
@@ -12,15 +13,19 @@ from sklearn.model_selection import GroupKFold, TimeSeriesSplit
 from sklearn.neighbors import KNeighborsRegressor
 
 import ensemble_kit as ek
+from ensemble_kit.data import binning
 from ensemble_kit.data.dataset import Data
 from ensemble_kit.data.schema import Schema
+from ensemble_kit.ensembles.blending import shared_bins
 from ensemble_kit.ensembles.blending.selection import blend, plain_loss, select
+from ensemble_kit.ensembles.tuning import settings
 from tests.estimators import WITHOUT_DEFAULTS
+from tests.mixed_table import mixed_table, new_rows
 from tests.samples import classification, regression
 
 
-def among(kind, candidates, **settings):
-    return kind([*WITHOUT_DEFAULTS, *candidates], random_state=0, **settings)
+def among(kind, candidates, **given):
+    return kind([*WITHOUT_DEFAULTS, *candidates], random_state=0, **given)
 
 
 def test_selection_comes_near_the_best_convex_weights():
@@ -46,6 +51,25 @@ def test_the_default_blend_is_no_worse_than_boosting_and_can_be_shipped(tmp_path
     loaded = ek.load(tmp_path / "model")
     assert_array_equal(loaded.predict_proba(X_new), probabilities)
     assert loaded.leaderboard_.equals(model.leaderboard_)
+
+
+def test_the_boosters_of_all_folds_share_bins_and_a_pilot(monkeypatch):
+    calls = collections.Counter()
+    for module, name in ((binning, "find_bins"), (shared_bins, "find_bins"), (settings, "choose_rounds")):
+        function = getattr(module, name)
+        monkeypatch.setattr(module, name, lambda *given, f=function: calls.update([f.__name__]) or f(*given))
+    dropped = [pair for pair in WITHOUT_DEFAULTS if pair[0] not in ("boosting", "shallow_boosting")]
+    ek.AutoEnsembleRegressor(dropped, random_state=0, n_jobs=1).fit(*regression())
+    assert calls == {"find_bins": 4, "choose_rounds": 2}
+
+
+def test_shared_bins_give_the_model_that_its_own_would():
+    X, y = mixed_table()
+    model = ek.GradientBoostingRegressor(n_estimators=20, random_state=0)
+    expected = model.fit(X, y).predict(new_rows())
+    with model.fitting() as draft:
+        draft.learn(shared_bins.with_bins(draft.read_training(X, y)[0]))
+    assert_array_equal(model.predict(new_rows()), expected)
 
 
 def test_the_reported_score_allows_for_the_selection():

@@ -13,7 +13,7 @@ from sklearn.svm import SVR
 
 import ensemble_kit as ek
 from ensemble_kit.core import scikit_learn
-from ensemble_kit.ensembles.blending.candidates import DEFAULT_NAMES
+from ensemble_kit.ensembles.blending.defaults import DEFAULT_NAMES
 from tests.core.test_explaining import FEW, NEW, TARGETS, Doubled, X, Y, nested_models
 from tests.estimators import ON_NUMBERS, fit
 from tests.real_data import load_table

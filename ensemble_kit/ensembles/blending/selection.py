@@ -9,7 +9,7 @@ from ensemble_kit.protocols import Data
 #: For some rows, the loss of any output (n, k) on them. Tuples compare in order, so later losses break ties.
 LossOn = Callable[[Data], Callable[[np.ndarray], tuple[float, ...]]]
 
-N_STEPS = 24
+N_STEPS = 32
 _MOST_ROWS = 30_000  # More would hardly change the weights.
 _LEAST_PROBABILITY = 1e-7
 

@@ -59,7 +59,7 @@ class Trials:
         """Under a deadline, a later fold counts only if all the remaining candidates finish it."""
         _ = self.data.values  # Converted once for all folds. An unreadable column fails the whole fit.
         for number, (training, testing) in enumerate(folds):
-            self._run_fold(self.data.take(training), self.data.take(testing), seed, deadline, show)
+            self._run_fold(training, self.data.take(testing), seed, deadline, show)
             late = [trial for trial in self.remaining if len(trial.outputs) <= number]
             if late and number:
                 return
@@ -72,10 +72,13 @@ class Trials:
                 self._drop_hopeless()
 
     def _run_fold(
-        self, training: Data, testing: Data, seed: int, deadline: float | None, show: Callable[[], None]
+        self, rows: np.ndarray, testing: Data, seed: int, deadline: float | None, show: Callable[[], None]
     ) -> None:
+        tables = {trial: trial.candidate.table(self.data) for trial in self.remaining}
+        training = {table: table.take(rows) for table in set(tables.values())}
+
         def run_one(trial: Trial) -> None:
-            trial.run_fold(training, testing, seed, deadline)
+            trial.run_fold(training[tables[trial]], testing, seed, deadline)
             show()
 
         each(Configured(run_one), self.remaining)

@@ -13,6 +13,7 @@ from ensemble_kit.data.encoding import MAX_SET_LEVELS, N_STATISTIC_LEVELS, Encod
 from ensemble_kit.data.numeric import NumericEncoding
 from ensemble_kit.data.schema import Schema
 from ensemble_kit.learners.linear import LinearMember
+from ensemble_kit.learners.network import NetworkMember, Ramps
 from ensemble_kit.trees.linear_leaves import LinearLeaves
 from ensemble_kit.trees.records import SPLIT
 from ensemble_kit.trees.tree import Tree
@@ -130,6 +131,25 @@ def check_linear(member: LinearMember) -> None:
     check_array(member.coefficients, float, shape, "the coefficients", finite=True)
 
 
+def check_ramps(ramps: Ramps) -> None:
+    require(type(ramps.encoding) is NumericEncoding, "a network has no encoding")
+    check_positions(ramps.columns, len(ramps.encoding.features), "a network's columns")
+    for ends in (ramps.lows, ramps.highs):
+        check_array(ends, float, ramps.columns.shape, "the ends of the ramps", finite=True)
+    require((ramps.lows < ramps.highs).all(), "a ramp does not rise")
+
+
+def check_network(member: NetworkMember) -> None:
+    require(type(member.ramps) is Ramps, "a network has no ramps")
+    require(isinstance(member.classifies, bool), "a network's `classifies` is not a boolean")
+    require(type(member.layers) is tuple and member.layers, "a network has no layers")
+    n_networks, n_inputs = None, len(member.ramps.columns)
+    for layer in member.layers:
+        check_array(layer, float, (n_networks, n_inputs + 1, None), "a network's weights", finite=True)
+        require(layer.size, "a network's layer is empty")
+        n_networks, _, n_inputs = layer.shape
+
+
 def check_adapted(member: AdaptedMember) -> None:
     require(hasattr(member.learner, "predict"), "a member's learner cannot predict")
     require(
@@ -169,6 +189,9 @@ def check_members(members: Sequence[object], schema: Schema) -> int | None:
         if isinstance(member, LinearMember):
             require(len(member.encoding.statistics) == len(schema), "a linear member is for other columns")
             return len(member.intercepts)
+        if isinstance(member, NetworkMember):
+            require(len(member.ramps.encoding.statistics) == len(schema), "a network is for other columns")
+            return member.layers[-1].shape[2]
         if isinstance(member, AdaptedMember):
             if member.features is not None:
                 check_positions(member.features, len(schema), "a member's features")

@@ -24,6 +24,7 @@ from ensemble_kit.io.saving import checks, member_checks
 from ensemble_kit.learners.isolation import IsolationTree
 from ensemble_kit.learners.linear import LinearMember
 from ensemble_kit.learners.logistic import SteadyLogisticRegression
+from ensemble_kit.learners.network import NetworkMember, Ramps
 from ensemble_kit.learners.stump_trainer import Stump
 from ensemble_kit.trees.linear_leaves import LinearLeaves
 from ensemble_kit.trees.tree import Tree
@@ -65,6 +66,8 @@ RECORDS = (
     Record("linear", LinearMember, "columns=encoding coefficients intercepts", member_checks.check_linear),
     Record("linear_columns", NumericEncoding, "features marks statistics is_sparse",
            member_checks.check_numeric_encoding, is_shared=True),
+    Record("network", NetworkMember, "ramps layers classifies", member_checks.check_network),
+    Record("ramps", Ramps, "columns=encoding positions=columns lows highs", member_checks.check_ramps),
     Record("logistic", SteadyLogisticRegression, None, checks.check_logistic),
     Record("learner", AdaptedMember,
            "learner features classes n_outputs votes scale seen constant gives_scores",
