@@ -4,7 +4,9 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from numpy.testing import assert_array_equal
 
+import ensemble_kit as ek
 from ensemble_kit.jit import trials
 
 
@@ -33,3 +35,19 @@ def test_it_goes_back_to_threads_once_they_gain_again(monkeypatch):
 
 def test_long_rounds_are_never_tried_on_one_thread(monkeypatch):
     assert choices(monkeypatch, lambda *_: 0.01, 500).all()
+
+
+@pytest.mark.parametrize("learner", [None, ek.ObliviousTreeRegressor(), ek.LinearTreeRegressor()])
+@pytest.mark.parametrize("n_classes", [2, 5])
+def test_changing_between_threads_and_none_changes_no_bit(monkeypatch, learner, n_classes):
+    def flip(self):
+        self.uses_threads = not self.uses_threads
+        return self.uses_threads
+
+    monkeypatch.setattr(trials.ThreadTrials, "next_round", flip)
+    X = np.random.default_rng(0).normal(size=(6000, 12))
+    y, model = (
+        X[:, :n_classes].argmax(axis=1),
+        ek.GradientBoostingClassifier(learner, n_estimators=6, random_state=0),
+    )
+    assert_array_equal(*(model.set_params(n_jobs=n_jobs).fit(X, y).predict_proba(X) for n_jobs in (1, 2)))

@@ -1,5 +1,9 @@
 """Vectors, and the kernels that are little more than vector instructions, against NumPy."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -80,3 +84,8 @@ def test_a_partition_is_stable_and_keeps_to_its_own_rows(is_set, missing_right):
             == (1 - is_right).sum()
         )
         assert_array_equal(order, expected)
+
+
+def test_the_same_holds_on_a_processor_with_no_optional_instructions():
+    command = [sys.executable, "-m", "pytest", "-q", __file__, "-k", "conversions or any_order"]
+    subprocess.run(command, env=os.environ | {"NUMBA_CPU_NAME": "generic"}, check=True, capture_output=True)

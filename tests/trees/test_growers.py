@@ -309,6 +309,7 @@ def test_within_one_tree_no_feature_is_favoured():
 
 
 def test_boosting_keeps_a_growers_inputs_in_place_so_that_its_threads_serve_every_round(monkeypatch):
+    monkeypatch.setattr("ensemble_kit.jit.trials.ThreadTrials.next_round", lambda _: True)
     moves, changed = [], histogram_grower.addresses_changed
 
     def record(*arguments):
