@@ -1,10 +1,12 @@
 """The normal and log-normal distributions."""
 
 import math
-from typing import Any
+from collections.abc import Iterable
+from typing import Any, ClassVar, Self
 
 import attrs
 import numpy as np
+from scipy.special import ndtr, ndtri
 
 from ensemble_kit.losses.distribution import CALIBRATED_SHARES, Distribution, LikelihoodTerms
 from ensemble_kit.losses.links import Link, LocationLink, bounded_exp
@@ -13,17 +15,39 @@ from ensemble_kit.losses.selection import weighted_quantile
 _LEAST_LOG_DEVIATION = -230.0
 _FARTHEST = 5.0  # A row more deviations out than this pulls on the scores no harder.
 _MOST_WEIGHT = 20.0  # Else rows whose target is certain would be all that the mean learns from.
+#: The spread that covers best may be this far below the likeliest one, which costs 0.04 in log loss.
+_MOST_NARROWING = 1.2
+_WILD_SHARE = 0.001  # So many of the largest errors count only as much as the next.
+_KNOTS = np.linspace(-2.5, 2.5, 21)  # The quantiles of a standard normal at which other errors' are kept.
+
+
+def _floats(values: Iterable[float]) -> tuple[float, ...]:
+    if len(found := tuple(map(float, values))) not in (0, len(_KNOTS)) or not (np.diff(found) >= 0).all():
+        raise ValueError(f"error_quantiles must be {len(_KNOTS)} rising numbers, not {found}.")
+    return found
 
 
 @attrs.frozen
 class Normal(Distribution):
-    """The scores are the mean and the logarithm of the standard deviation."""
+    """The scores are the mean and the logarithm of the standard deviation.
 
+    Parameters
+    ----------
+    error_quantiles : sequence of float
+        For `quantiles`, if the errors are not normal: the values, in standard deviations, that take the place
+        of the normal's -2.5, -2.25, ..., 2.5. Under "auto" they are measured on held-out rows.
+    """
+
+    error_quantiles: tuple[float, ...] = attrs.field(default=(), converter=_floats, repr=False, kw_only=True)
     inverse_link = LocationLink("identity")
+    rate_factor: ClassVar[float] = 2.5  # The steps are damped, and a round has two members.
 
     def transform(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray | float]:
         """The values that are normal, and what the change of variable adds to the loss."""
         return y, 0.0
+
+    def untransform(self, values: np.ndarray) -> np.ndarray:
+        return values
 
     def terms(self, y: np.ndarray, scores: np.ndarray) -> LikelihoodTerms:
         distances, deviations, rest = self._standardised(y, scores)
@@ -56,13 +80,38 @@ class Normal(Distribution):
         return np.array([mean, math.log(max(deviation, 1e-15 * abs(mean), math.exp(_LEAST_LOG_DEVIATION)))])
 
     def shift(self, y: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> np.ndarray:
-        """Scales the deviations so that the usual intervals, on average, cover their share of the rows."""
-        from scipy.special import ndtri
-
+        """Scales the deviations so that the usual intervals, on average, cover their share of the rows. With
+        heavy tails that would make large errors seem impossible, so the scale moves to the likeliest one."""
         distances = np.abs(self._standardised(y, scores)[0])
         ratios = distances / ndtri(0.5 + CALIBRATED_SHARES / 2)[:, None]  # To each interval's half width.
-        factor = weighted_quantile(ratios.ravel(), np.tile(weights, len(ratios)), CALIBRATED_SHARES.mean())
+        covering = weighted_quantile(ratios.ravel(), np.tile(weights, len(ratios)), CALIBRATED_SHARES.mean())
+        tamed = np.minimum(distances, weighted_quantile(distances, weights, 1 - _WILD_SHARE))
+        likeliest = math.sqrt(np.average(np.square(tamed), weights=weights))
+        excess = likeliest / (_MOST_NARROWING * covering) if covering else 0.0
+        factor = min(covering * excess**2, likeliest) if excess > 1 else covering
         return np.array([0.0, math.log(factor or 1.0)])
+
+    def calibrated(self, y: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> Self:
+        """With the quantiles of these rows' errors, if a normal's intervals clearly miss their share."""
+        errors, shares = self._standardised(y, scores)[0], CALIBRATED_SHARES
+        covered = np.average(np.abs(errors) <= ndtri(0.5 + shares / 2)[:, None], axis=1, weights=weights)
+        chance = np.sqrt(shares * (1 - shares) * np.square(weights).sum()) / weights.sum()
+        if (np.abs(covered - shares) <= 2.5 * chance).all():
+            return self
+        return attrs.evolve(
+            self, error_quantiles=[weighted_quantile(errors, weights, p) for p in ndtr(_KNOTS)]
+        )
+
+    def quantiles(self, scores: np.ndarray, levels: np.ndarray) -> np.ndarray:
+        if not self.error_quantiles:
+            return super().quantiles(scores, levels)
+        normal, known = ndtri(levels), np.array(self.error_quantiles)
+        # Beyond the last knots, the tails go on as a normal's that reaches them from the median.
+        median, inside = known[len(known) // 2], normal.clip(_KNOTS[0], _KNOTS[-1])
+        errors = median + (np.interp(inside, _KNOTS, known) - median) * np.maximum(
+            abs(normal) / _KNOTS[-1], 1
+        )
+        return self.untransform(scores[:, :1] + bounded_exp(scores[:, 1:]) * errors)
 
     def calibrated_loss(self, y: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> float:
         """The loss after `shift`: without it, a fit would stop once the spread had shrunk to the training
@@ -90,6 +139,9 @@ class LogNormal(Normal):
     def transform(self, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         logarithms = np.log(y)
         return logarithms, logarithms
+
+    def untransform(self, values: np.ndarray) -> np.ndarray:
+        return bounded_exp(values)
 
     def distribution(self, scores: np.ndarray) -> Any:
         from scipy.stats import lognorm

@@ -54,19 +54,21 @@ def distribution_models(work, loss):
 
 def measure(models, work):
     """The mean pinball loss, the negative log-likelihood if there is one, and each interval's coverage."""
-    X, y, first = work.X_test, work.y_test, models[0]
+    X, y, first, found = work.X_test, work.y_test, models[0], None
     if hasattr(first, "pred_dist") or hasattr(first, "predict_distribution"):
         found = first.pred_dist(X).dist if hasattr(first, "pred_dist") else first.predict_distribution(X)
-        quantiles, is_count = found.ppf(LEVELS[:, None]).T, hasattr(found.dist, "pmf")
-        likelihood = -(found.logpmf(y) if is_count else found.logpdf(y)).mean()
+    if hasattr(first, "predict_quantiles"):
+        quantiles = first.predict_quantiles(X, LEVELS)
+    else:
+        quantiles = found.ppf(LEVELS[:, None]).T if found else np.sort([m.predict(X) for m in models], 0).T
+    if found and hasattr(found.dist, "pmf"):
+        likelihood = -found.logpmf(y).mean()
         # A count spans a range of levels, and takes a random one of them (Dunn and Smyth, 1996).
-        places = found.cdf(y) - (np.random.default_rng(0).random(len(y)) * found.pmf(y) if is_count else 0)
+        places = found.cdf(y) - np.random.default_rng(0).random(len(y)) * found.pmf(y)
         coverage = (np.abs(places - 0.5)[:, None] <= SHARES / 2).mean(axis=0)
     else:
-        is_ours, likelihood = hasattr(first, "predict_quantiles"), np.nan
-        columns = [first.predict_quantiles(X, LEVELS)] if is_ours else [m.predict(X) for m in models]
-        quantiles, n_shares = np.sort(np.column_stack(columns)), len(SHARES)
-        low, high = quantiles[:, :n_shares][:, ::-1], quantiles[:, -n_shares:]
+        likelihood = -found.logpdf(y).mean() if found else np.nan
+        low, high = quantiles[:, : len(SHARES)][:, ::-1], quantiles[:, -len(SHARES) :]
         coverage = ((low <= y[:, None]) & (y[:, None] <= high)).mean(axis=0)
     errors = y[:, None] - quantiles
     return np.maximum(LEVELS * errors, (LEVELS - 1) * errors).mean(), likelihood, coverage

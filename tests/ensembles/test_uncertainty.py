@@ -123,6 +123,44 @@ def test_the_prediction_is_the_mean_of_the_distribution(loss):
     assert_allclose(list(model.staged_predict(X))[-1], model.predict(X))
 
 
+def heavy_tailed(n_rows, seed):
+    """One error in thirty is twelve times as large as the others."""
+    random = np.random.default_rng(seed)
+    X = random.uniform(size=(n_rows, 3))
+    errors = random.normal(size=n_rows) * np.where(random.random(n_rows) < 1 / 30, 1.2, 0.1)
+    return X, np.sin(4 * X[:, 0]) + errors, errors
+
+
+@pytest.mark.parametrize(("loss", "transform"), [("normal", np.asarray), ("lognormal", np.exp)])
+def test_heavy_tails_spoil_neither_the_intervals_nor_the_likelihood(loss, transform, tmp_path):
+    (X, y, _), (X_new, y_new, errors) = heavy_tailed(5000, 0), heavy_tailed(20_000, 1)
+    ek.save(booster(loss).fit(X, transform(y)), tmp_path / "model")
+    model, shares = ek.load(tmp_path / "model"), np.array([0.5, 0.8, 0.9, 0.95])
+    low, high = (model.predict_quantiles(X_new, 0.5 + side * shares / 2).T for side in (-1, 1))
+    assert_allclose(((low <= transform(y_new)) & (transform(y_new) <= high)).mean(axis=1), shares, atol=0.03)
+    mean, log_deviation = model.raw_scores(X_new).T
+    best = stats.norm(0, errors.std()).logpdf(errors).mean()
+    assert stats.norm(mean, np.exp(log_deviation)).logpdf(y_new).mean() > best - 0.15
+    levels = np.r_[1e-9, np.linspace(0.001, 0.999, 500), 1 - 1e-9]
+    assert (np.diff(model.predict_quantiles(X_new[:20], levels)) > 0).all()
+
+
+def test_the_errors_of_given_validation_rows_set_the_quantiles():
+    (X, y, _), (X_val, y_val, _) = heavy_tailed(2000, 0), heavy_tailed(2000, 1)
+    model = booster("normal").fit(X, y, X_val=X_val, y_val=y_val)
+    levels = stats.norm.cdf([-2, -0.5, 1])
+    assert_allclose(
+        (y_val[:, None] <= model.predict_quantiles(X_val, levels)).mean(axis=0), levels, atol=1e-3
+    )
+
+
+def test_a_normals_own_error_quantiles_change_nothing():
+    scores, levels = np.array([[1.0, -1], [-2, 0.5]]), np.array([1e-6, 0.03, 0.5, 0.77, 0.9999])
+    for family in (losses.Normal, losses.LogNormal):
+        given = family(error_quantiles=np.linspace(-2.5, 2.5, 21))
+        assert_allclose(given.quantiles(scores, levels), family().quantiles(scores, levels))
+
+
 def test_quantiles_never_cross_and_come_in_the_order_asked():
     X, y, _ = problem("quantile", 300)
     model = Booster(loss="quantile", quantile=[0.9, 0.48, 0.1, 0.85], n_estimators=60, learning_rate=0.8)

@@ -1,7 +1,7 @@
 """The shift of the scores that makes a model's quantiles cover their share, or its totals balance."""
 
 import math
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,12 +14,21 @@ if TYPE_CHECKING:
     from ensemble_kit.ensembles.tuning.settings import SelfTuning
 
 
+def calibrate(model: "SelfTuning", y: np.ndarray, scores: np.ndarray, weights: np.ndarray) -> Any:
+    """The shift that held-out rows call for. The model's loss may learn more from them, too."""
+    loss: Any = model.loss_
+    shift = loss.shift(y, scores, weights)
+    if hasattr(loss, "calibrated"):
+        model.loss_ = loss.calibrated(y, scores + shift, weights)
+    return shift
+
+
 def final_shift(model: "SelfTuning", run: Run) -> float | np.ndarray:
     """From the validation rows, from the training rows, or else as the pilots found it."""
     shift = getattr(model.loss_, "shift", None)
     if shift and run.validation is not None:
         data = run.validation.data
-        return shift(data.y, flat(model.aggregate(Ballot(run.committee(), data))), data.weights)
+        return calibrate(model, data.y, flat(model.aggregate(Ballot(run.committee(), data))), data.weights)
     data = run.data
     if shift or data.classes is not None or not has_log_link(model.loss_):
         return model.settings_["score_shift"]

@@ -11,6 +11,7 @@ import numpy as np
 from ensemble_kit.core import Ballot, Classifier, Regressor, Run
 from ensemble_kit.core.settings import is_auto
 from ensemble_kit.ensembles.tuning import rules
+from ensemble_kit.ensembles.tuning.calibration import calibrate
 from ensemble_kit.ensembles.tuning.outliers import find_outliers, has_one_target, ordinary_start
 from ensemble_kit.losses.adapter import flat
 from ensemble_kit.protocols import Data
@@ -53,7 +54,7 @@ def choose_rounds(model: "SelfTuning", run: Run) -> None:
         settings["score_shift"] = pilots.shift(path)
     if is_auto(model.learning_rate):
         n_members = 1 if settings.get("vector_leaves") else rules.n_targets(data)
-        settings["learning_rate"] = rules.final_rate(path, n_members)
+        settings["learning_rate"] = rules.final_rate(path, n_members, pilots.rate_factor)
     run.n_rounds = math.ceil(path / settings["learning_rate"])
     if is_auto(model.linear_rounds) and model.estimator is None and isinstance(model, Classifier | Regressor):
         settings["linear_rounds"] = rules.linear_rounds(data, model.loss_, run.n_rounds)
@@ -99,8 +100,12 @@ class Pilots:
     held_out: Data | None  #: the user's validation rows
 
     @property
+    def rate_factor(self) -> float:
+        return getattr(self.model.loss_, "rate_factor", 1.0)
+
+    @property
     def rate(self) -> float:
-        return max(self.model.settings_["learning_rate"], rules.PILOT_RATE)
+        return max(self.model.settings_["learning_rate"], rules.PILOT_RATE * self.rate_factor)
 
     def best_path(self, most: int = rules.MOST_PILOTS, **changes: object) -> Found:
         """The path that held-out rows favour. Pilots with changed settings run on all `most` splits."""
@@ -150,7 +155,7 @@ class Pilots:
     def shift(self, path: float) -> float | np.ndarray:
         """The loss's shift for held-out rows, after pilots that go as far as the final fit will."""
         found: list[tuple[np.ndarray, ...]] = []
-        rate = max(self.model.settings_["learning_rate"], rules.CALIBRATION_RATE)
+        rate = max(self.model.settings_["learning_rate"], rules.CALIBRATION_RATE * self.rate_factor)
         for training, validation in self._splits(rules.CALIBRATION_SPLITS):
             # Fewer rows are overfitted sooner, so a pilot is like the final fit a little earlier.
             share = training.workers.count(training) / training.workers.count(self.run.data)
@@ -161,8 +166,7 @@ class Pilots:
             found.append((validation.y, flat(scores_of(pilot, validation)), validation.weights))
             if sum(len(y) for y, _, _ in found) >= rules.CALIBRATION_ROWS:
                 break
-        loss: Any = self.model.loss_
-        return loss.shift(*map(np.concatenate, zip(*found, strict=True))) if found else 0.0
+        return calibrate(self.model, *map(np.concatenate, zip(*found, strict=True))) if found else 0.0
 
     def _splits(self, most: int) -> Iterator[tuple[Data, Data]]:
         """Training and validation rows: once if the user has chosen them, and never in a tiny table."""

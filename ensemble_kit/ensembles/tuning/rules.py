@@ -159,5 +159,5 @@ def clear_gain(n_validation_rows: int) -> float:
     return 0.01 + 0.8 / math.sqrt(n_validation_rows)
 
 
-def final_rate(path: float, n_outputs: int) -> float:
-    return round(float(np.clip(path * n_outputs / FINAL_MEMBERS, LOWEST_RATE, PILOT_RATE)), 3)
+def final_rate(path: float, n_outputs: int, factor: float = 1.0) -> float:
+    return round(float(min(factor * max(path * n_outputs / FINAL_MEMBERS, LOWEST_RATE), PILOT_RATE)), 3)
