@@ -8,10 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ensemble_kit.jit.compiling import inline, inner, kernel, view
+from ensemble_kit.jit.compiling import inline, kernel, view
 from ensemble_kit.jit.elementary import weighted_sum
-from ensemble_kit.jit.instructions import closure_of
-from ensemble_kit.jit.work_sharing import CALLBACK, JOB, claim, finish, post, wait_until_finished
+from ensemble_kit.jit.spinning import shared
 
 CHUNK = 512  # Rows that stay in the cache between loops.
 
@@ -34,10 +33,8 @@ def over_chunks(terms: Any) -> Callable[..., None]:
     `values` (n_parts, CHUNK) is scratch space; with a row for each chunk instead, it gets each row's loss.
     """
 
-    def run_part(
-        rows: LossArrays, steps: np.ndarray, rate: float, first: int, last: int, values: np.ndarray,
-        n_parts: int, part: int,
-    ) -> None:  # fmt: skip
+    def run_part(job: tuple[LossArrays, np.ndarray, float, int, int, np.ndarray, int], part: int) -> None:
+        rows, steps, rate, first, last, values, n_parts = job
         n_chunks = last - first
         for chunk in range(first + n_chunks * part // n_parts, first + n_chunks * (part + 1) // n_parts):
             start = chunk * CHUNK
@@ -51,21 +48,11 @@ def over_chunks(terms: Any) -> Callable[..., None]:
         rows: LossArrays, steps: np.ndarray, rate: float, first: int, last: int, values: np.ndarray,
         job_state: np.ndarray, n_parts: int,
     ) -> None:  # fmt: skip
-        job, ticket = (rows, steps, rate, first, last, values, n_parts), 0
-        if n_parts > 1:
-            job_state[JOB], (job_state[JOB + 1], job_state[JOB + 2]) = CALLBACK, closure(job)
-            ticket = post(job_state, n_parts)
-        for part in range(n_parts):
-            if not ticket or claim(job_state, ticket, part):
-                compiled_part(rows, steps, rate, first, last, values, n_parts, part)
-                if ticket:
-                    finish(job_state, ticket, part)
-        wait_until_finished(job_state, ticket)
+        run_shared((rows, steps, rate, first, last, values, n_parts), job_state, n_parts)
 
     for function in (run_part, run_parts):  # Machine code is linked by name, so each loss needs its own.
-        function.__qualname__ = f"{terms.__name__}_{function.__name__}"
-    compiled_part = inner(run_part)
-    closure = closure_of(compiled_part)
+        function.__name__ = function.__qualname__ = f"{terms.__name__}_{function.__name__}"
+    run_shared = shared(run_part)
     return inline(run_parts)
 
 
