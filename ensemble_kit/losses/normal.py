@@ -131,7 +131,13 @@ class Normal(Distribution):
 
 @attrs.frozen
 class LogNormal(Normal):
-    """For positive amounts. The scores are those of `Normal` for the logarithm of the target."""
+    """For positive amounts. The scores are those of `Normal` for the logarithm of the target.
+
+    Parameters
+    ----------
+    error_quantiles : sequence of float
+        As for `Normal`, of the logarithm's errors.
+    """
 
     inverse_link = LocationLink("lognormal")
     link = Link("exp").to_scores
