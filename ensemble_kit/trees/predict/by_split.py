@@ -39,13 +39,16 @@ class RankedSplits(NamedTuple):
     sets: np.ndarray
     first_split: np.ndarray  #: (n_trees + 1,)
     thresholds: np.ndarray  #: the distinct thresholds of each numeric slot, ascending
-    first_threshold: np.ndarray  #: (n_numeric + 1,)
+    #: (n_groups + 1,) they are cut into groups that a byte can number. A group's codes get their own
+    #: slot, after those of the layout.
+    first_threshold: np.ndarray
+    sources: np.ndarray  #: (n_groups,) the numeric slot of each group
 
 
 def rank_splits(
     splits_by_tree: list[np.ndarray], sets: np.ndarray, n_words: np.ndarray, layout: BlockLayout
 ) -> RankedSplits | None:
-    """The trees with each threshold replaced by its rank in its column, or None if bytes cannot hold them."""
+    """The trees with each threshold replaced by a rank, or None if a byte cannot number their nodes."""
     sizes = list(map(len, splits_by_tree))
     if max(sizes) > _MAX_SPLITS or len(layout.codes) > 1:
         return None
@@ -58,16 +61,19 @@ def rank_splits(
 
     values, ranks = np.unique(found["threshold"][is_numeric], return_inverse=True)
     pairs, ranks = np.unique(splits["slot"][is_numeric] * len(values) + ranks, return_inverse=True)
-    first_threshold = np.searchsorted(pairs, np.arange(layout.n_numeric + 1) * len(values))
-    if np.diff(first_threshold).max(initial=0) > _MAX_THRESHOLDS:
-        return None
+    slots, positions = np.divmod(pairs, max(len(values), 1))
+    in_group = (np.arange(len(pairs)) - np.searchsorted(slots, slots)) % _MAX_THRESHOLDS
+    starts = np.flatnonzero(in_group == 0)
     splits["cut"] = np.clip(found["threshold"] + 1, 0, 255)  # A statistic's code is its value plus 1.
-    splits["cut"][is_numeric] = ranks - first_threshold[splits["slot"][is_numeric]] + 1
-    splits, first_split = _join_runs(splits, sets, np.cumsum([0, *sizes]))
-    return RankedSplits(splits, sets, first_split, values[pairs % max(len(values), 1)], first_threshold)
+    splits["cut"][is_numeric] = in_group[ranks] + 1
+    splits["slot"][is_numeric] = layout.n_slots + np.searchsorted(starts, ranks, "right") - 1
+    splits, first_split = _join_groups(splits, sets, np.cumsum([0, *sizes]))
+    return RankedSplits(
+        splits, sets, first_split, values[positions], np.append(starts, len(pairs)), slots[starts]
+    )
 
 
-def _join_runs(
+def _join_groups(
     splits: np.ndarray, sets: np.ndarray, first_split: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Keep one record for each run of splits that make the same test in consecutive nodes."""
@@ -133,10 +139,10 @@ def _encode(
     pivots: np.ndarray, codes: np.ndarray, long_codes: np.ndarray,
 ) -> None:  # fmt: skip
     """A number's code is 1 plus how many thresholds lie below it, or 0 if it is missing."""
-    for slot in range(len(ranked.first_threshold) - 1):
-        numbers, found = block[slot, start:stop], codes[slot]
+    for group, source in enumerate(ranked.sources):
+        numbers, found = block[source, start:stop], codes[len(long_codes) + group]
         count_below(
-            ranked.thresholds[ranked.first_threshold[slot] : ranked.first_threshold[slot + 1]],
+            ranked.thresholds[ranked.first_threshold[group] : ranked.first_threshold[group + 1]],
             numbers,
             pivots,
             found,
@@ -170,7 +176,13 @@ def predict_by_split(
             splits = ranked.splits[ranked.first_split[number] : ranked.first_split[number + 1]]
             for i in range(len(splits)):
                 slot = unsigned(splits[i].slot)
-                _apply_split(splits[i], ranked.sets, codes[slot], long_codes[slot], at)
+                _apply_split(
+                    splits[i],
+                    ranked.sets,
+                    codes[slot],
+                    long_codes[min(splits[i].slot, len(long_codes) - 1)],
+                    at,
+                )
             for output in range(len(node_values)):
                 values, total = node_values[output, trees[number].root :], sums[trees[number].output + output]
                 for row in range(n_rows):

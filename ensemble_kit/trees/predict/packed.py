@@ -192,7 +192,10 @@ class PackedTrees:
         layout = self._layout
         size = min(len(out), BY_SPLIT_ROWS * max(1, 256 // layout.n_slots))
         block = np.empty((len(layout.features), size + 8))  # Padded, so that slots use different cache sets.
-        codes, pivots = aligned_zeros((layout.n_slots + 1, BY_SPLIT_ROWS), np.uint8), np.empty(256 + 16)
+        codes, pivots = (
+            aligned_zeros((layout.n_slots + len(ranked.sources) + 1, BY_SPLIT_ROWS), np.uint8),
+            np.empty(256 + 16),
+        )
         long_codes = np.empty((layout.n_slots, BY_SPLIT_ROWS), dtype=np.uint16)
         sums = np.empty((out.shape[1], BY_SPLIT_ROWS))
         for start in range(span.start, span.stop, size):

@@ -86,7 +86,7 @@ def test_the_sizes_used_here_reach_both_predictors(as_data, monkeypatch, n_split
     assert calls
 
 
-@pytest.mark.parametrize("n_thresholds", [253, 254, 255, 256, 257])
+@pytest.mark.parametrize("n_thresholds", [253, 254, 255, 256, 257, 508, 509, 800])
 def test_more_thresholds_than_a_byte_can_rank_are_all_kept(as_data, n_thresholds):
     random = np.random.default_rng(n_thresholds)
     encoding, X = random_encoding(random), random_rows(random, 1500)
