@@ -5,8 +5,11 @@ from typing import NamedTuple
 
 import attrs
 import numpy as np
+from numpy import uint64 as unsigned
 
 from ensemble_kit.jit.compiling import inline, kernel
+
+_CACHED_ROWS = 256
 
 
 @attrs.frozen(eq=False, kw_only=True)
@@ -75,20 +78,36 @@ def centred(joined: JoinedLeaves, leaf: int, term: int, value: float) -> float:
     return min(max(value, low), high) - centre if value == value else 0.0
 
 
+_TERM = np.dtype([("coefficient", "f8"), ("centre", "f8"), ("low", "f8"), ("high", "f8"), ("slot", "u8")])
+
+
+def as_terms(joined: JoinedLeaves) -> np.ndarray:
+    """(k, n, m) a record for each term. Padding has a coefficient of 0, so it needs no branch."""
+    terms = np.zeros((joined.coefficients.shape[2], *joined.slots.shape), dtype=_TERM)
+    terms["coefficient"] = np.where(joined.slots >= 0, joined.coefficients.transpose(2, 0, 1), 0)
+    terms["centre"], terms["low"], terms["high"] = joined.ranges.transpose(2, 0, 1)
+    terms["slot"] = np.maximum(joined.slots, 0)
+    return terms
+
+
 @kernel
 def add_linear_leaves(
-    joined: JoinedLeaves, values: np.ndarray, weights: np.ndarray, first_outputs: np.ndarray,
-    leaves: np.ndarray, block: np.ndarray, out: np.ndarray,
+    terms: np.ndarray, n_terms: np.ndarray, values: np.ndarray, weights: np.ndarray,
+    first_outputs: np.ndarray, leaves: np.ndarray, block: np.ndarray, out: np.ndarray,
 ) -> None:  # fmt: skip
-    """Add each tree's weighted output to `out`, given `leaves[row, tree]` and `block[slot, row]`."""
-    for tree in range(len(weights)):
-        for row in range(len(out)):
-            leaf = int(leaves[row, tree])
+    """Add each tree's weighted output to `out`, given `leaves[row, tree]` and `block[row, slot]`."""
+    for start in range(0, len(out), _CACHED_ROWS):
+        for tree in range(len(weights)):
             for output in range(values.shape[1]):
-                total = values[leaf, output]
-                for term in range(joined.slots.shape[1]):
-                    slot = joined.slots[leaf, term]
-                    if slot >= 0:
-                        number = centred(joined, leaf, term, block[slot, row])
-                        total += joined.coefficients[leaf, term, output] * number
-                out[row, first_outputs[tree] + output] += total * weights[tree]
+                own, size, weight = terms[output], unsigned(n_terms[tree]), weights[tree]
+                column = unsigned(first_outputs[tree] + output)
+                for row in range(unsigned(start), unsigned(min(start + _CACHED_ROWS, len(out)))):
+                    leaf, numbers = unsigned(int(leaves[row, tree])), block[row]
+                    total = values[leaf, output]
+                    for position in range(size):
+                        term = own[leaf, position]
+                        number = numbers[term.slot]
+                        number = term.low if number < term.low else number
+                        number = term.high if number > term.high else number
+                        total += term.coefficient * (number - term.centre if number == number else 0.0)
+                    out[row, column] += total * weight

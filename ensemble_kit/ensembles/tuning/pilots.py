@@ -44,7 +44,7 @@ def choose_rounds(model: "SelfTuning", run: Run) -> None:
     found = pilots.best_path()
     if other := _for_separable_classes(model, data, found):
         with_other = pilots.best_path(found.n_pilots, **other)
-        if with_other.loss < found.loss * (1 + rules.clear_gain(found.n_held_out)):  # They usually win.
+        if with_other.loss < found.loss * rules.random_cut_bar(found.n_held_out):
             settings.update(other)
             found = with_other
     path = rules.FINAL_STRETCH * max(found.path, pilots.outlier_path())

@@ -100,6 +100,12 @@ def is_nearly_separable(data: Data, held_out_loss: float) -> bool:
     return bool(held_out_loss < SEPARABLE_SHARE * entr(shares).sum())
 
 
+def random_cut_bar(n_validation_rows: int) -> float:
+    """The ratio of held-out losses that random cuts must beat. They are slower, so on many rows they must
+    gain. On a few the ratio is mostly chance, and there they nearly always win."""
+    return 0.98 + 5 / n_validation_rows
+
+
 def leaves_for_noise(n_leaves: int) -> int:
     return max(n_leaves // 2, min(n_leaves, 10))
 

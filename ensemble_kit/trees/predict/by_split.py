@@ -168,8 +168,8 @@ def predict_by_split(
     for start in range(0, len(out), BY_SPLIT_ROWS):
         n_rows = min(BY_SPLIT_ROWS, len(out) - start)
         _encode(ranked, lookups, tables, block, start, start + n_rows, pivots, codes, long_codes)
-        for row in range(n_rows):
-            for output in range(len(sums)):
+        for output in range(len(sums)):  # The lines of `sums` share cache sets, so it takes one at a time.
+            for row in range(n_rows):
                 sums[output, row] = out[unsigned(start + row), output]
         for number in range(len(trees)):
             at[:] = 0
@@ -187,6 +187,6 @@ def predict_by_split(
                 values, total = node_values[output, trees[number].root :], sums[trees[number].output + output]
                 for row in range(n_rows):
                     total[row] += values[at[row]]
-        for row in range(n_rows):
-            for output in range(len(sums)):
+        for output in range(len(sums)):
+            for row in range(n_rows):
                 out[unsigned(start + row), output] = sums[output, row]
