@@ -8,6 +8,7 @@ import numpy as np
 from numpy import uint64 as unsigned
 
 from ensemble_kit.jit.compiling import inline, kernel
+from ensemble_kit.jit.vectors import halves, lane_of, load, pick, repeat, where
 
 _CACHED_ROWS = 256
 
@@ -78,36 +79,41 @@ def centred(joined: JoinedLeaves, leaf: int, term: int, value: float) -> float:
     return min(max(value, low), high) - centre if value == value else 0.0
 
 
-_TERM = np.dtype([("coefficient", "f8"), ("centre", "f8"), ("low", "f8"), ("high", "f8"), ("slot", "u8")])
-
-
-def as_terms(joined: JoinedLeaves) -> np.ndarray:
-    """(k, n, m) a record for each term. Padding has a coefficient of 0, so it needs no branch."""
-    terms = np.zeros((joined.coefficients.shape[2], *joined.slots.shape), dtype=_TERM)
-    terms["coefficient"] = np.where(joined.slots >= 0, joined.coefficients.transpose(2, 0, 1), 0)
-    terms["centre"], terms["low"], terms["high"] = joined.ranges.transpose(2, 0, 1)
-    terms["slot"] = np.maximum(joined.slots, 0)
-    return terms
+def in_fours(joined: JoinedLeaves) -> tuple[np.ndarray, np.ndarray]:
+    """Four terms to a vector: the slots (n, 4q), and for each output and leaf, q times the lows, highs,
+    centres and coefficients (k, n, 16q). Padding has a coefficient of 0, so it needs no branch."""
+    (n, m, k), is_used = joined.coefficients.shape, joined.slots >= 0
+    q = -(-m // 4)
+    slots, numbers = np.zeros((n, 4 * q), dtype=np.uint32), np.zeros((k, n, 4 * q, 4))
+    slots[:, :m], numbers[:, :, :m, :3] = joined.slots * is_used, joined.ranges[:, :, [1, 2, 0]]
+    numbers[:, :, :m, 3] = joined.coefficients.transpose(2, 0, 1) * is_used
+    return slots, numbers.reshape(k, n, q, 4, 4).swapaxes(3, 4).reshape(k, n, 16 * q)
 
 
 @kernel
 def add_linear_leaves(
-    terms: np.ndarray, n_terms: np.ndarray, values: np.ndarray, weights: np.ndarray,
+    slots: np.ndarray, terms: np.ndarray, n_terms: np.ndarray, values: np.ndarray, weights: np.ndarray,
     first_outputs: np.ndarray, leaves: np.ndarray, block: np.ndarray, out: np.ndarray,
 ) -> None:  # fmt: skip
-    """Add each tree's weighted output to `out`, given `leaves[row, tree]` and `block[row, slot]`."""
+    """Add each tree's weighted output to `out`, given `leaves[row, tree]` and `block[row, slot]`.
+
+    `slots` and `terms` are from `in_fours`, and `n_terms` is the most that a leaf of each tree has.
+    """
     for start in range(0, len(out), _CACHED_ROWS):
         for tree in range(len(weights)):
             for output in range(values.shape[1]):
-                own, size, weight = terms[output], unsigned(n_terms[tree]), weights[tree]
-                column = unsigned(first_outputs[tree] + output)
+                size, weight, column = n_terms[tree], weights[tree], unsigned(first_outputs[tree] + output)
                 for row in range(unsigned(start), unsigned(min(start + _CACHED_ROWS, len(out)))):
-                    leaf, numbers = unsigned(int(leaves[row, tree])), block[row]
-                    total = values[leaf, output]
-                    for position in range(size):
-                        term = own[leaf, position]
-                        number = numbers[term.slot]
-                        number = term.low if number < term.low else number
-                        number = term.high if number > term.high else number
-                        total += term.coefficient * (number - term.centre if number == number else 0.0)
-                    out[row, column] += total * weight
+                    leaf, line, sums = unsigned(int(leaves[row, tree])), block[row], repeat(0.0, 4)
+                    own, at = terms[output, leaf], slots[leaf]
+                    for i in range((size + 3) // 4):
+                        numbers = pick(line, 0, load(at, 4 * i, 4))
+                        low, high = load(own, 16 * i, 4), load(own, 16 * i + 4, 4)
+                        clipped = where(numbers < low, low, where(numbers > high, high, numbers))
+                        products = (clipped - load(own, 16 * i + 8, 4)) * load(own, 16 * i + 12, 4)
+                        sums += where(numbers == numbers, products, 0.0)
+                    first, second = halves(sums)
+                    pair = first + second
+                    out[row, column] += (
+                        values[leaf, output] + (lane_of(pair, 0) + lane_of(pair, 1))
+                    ) * weight

@@ -13,7 +13,7 @@ from ensemble_kit.data.encoding import Encoding
 from ensemble_kit.data.limits import check_limit
 from ensemble_kit.jit.memory import aligned_zeros
 from ensemble_kit.jit.parallel import blocks, check_cancelled, each, n_threads
-from ensemble_kit.trees.linear_leaves import JoinedLeaves, add_linear_leaves, as_terms
+from ensemble_kit.trees.linear_leaves import JoinedLeaves, add_linear_leaves, in_fours
 from ensemble_kit.trees.predict.by_row import (
     BY_ROW_ROWS,
     LONG_SET,
@@ -230,7 +230,7 @@ class PackedLinearTrees(PackedTrees):
         super().__init__(numbered, [1.0] * len(trees), range(len(trees)), layout)
         self.n_outputs = n_outputs
         joined = JoinedLeaves.of([tree.linear for tree in trees], sizes)
-        self._features, self._terms = joined.features, as_terms(joined)
+        self._features, self._terms = joined.features, in_fours(joined)
         used = (joined.slots >= 0) * np.arange(1, joined.slots.shape[1] + 1)
         self._n_terms = np.array([used[own].max(initial=0) for own in numbers])
         self._leaf_values = np.concatenate([tree.leaf_values for tree in trees])
@@ -246,7 +246,7 @@ class PackedLinearTrees(PackedTrees):
             super()._predict(data, rows, statistics, leaves)
             read_features(data, features, rows, block)
             add_linear_leaves(
-                self._terms, self._n_terms, self._leaf_values, self._weights, self._first_outputs, leaves,
+                *self._terms, self._n_terms, self._leaf_values, self._weights, self._first_outputs, leaves,
                 block.T.copy(), out[start - span.start : rows.stop - span.start],
             )  # fmt: skip
         if self._rest:
