@@ -1,6 +1,7 @@
 """Held-out loss and fit time, with every model's own defaults."""
 
 import argparse
+import os
 import statistics
 import tempfile
 import time
@@ -77,7 +78,7 @@ class AutoGluon:
         settings = {"problem_type": "regression"} if self.is_regression else {"eval_metric": "log_loss"}
         predictor = installed("autogluon.tabular").TabularPredictor
         self.predictor = predictor("target", path=self.folder.name, verbosity=0, **settings)
-        self.predictor.fit(X.assign(target=y))
+        self.predictor.fit(X.assign(target=y), num_cpus=CORES)
 
     def predict(self, X):
         return self.predictor.predict(X).to_numpy()
@@ -120,15 +121,21 @@ FAMILIES = {"GradientBoosting": boosters, "AutoEnsemble": automatic} | {
 }
 
 
+def cpu_seconds():
+    """Those of child processes count too."""
+    children = os.times()
+    return time.process_time() + children.children_user + children.children_system
+
+
 def measure(name, options):
     """{model: (mean loss, mean seconds, standard error of our loss less the model's)} over the splits."""
-    losses, seconds = {}, {}
+    losses, seconds, clock = {}, {}, cpu_seconds if options.cpu else time.perf_counter
     for seed in range(options.splits):
         for label, model, work in FAMILIES[options.family](load(name, seed, options.rows)):
             if label not in options.without:
-                start = time.perf_counter()
+                start = clock()
                 model.fit(work.X, work.y)
-                seconds.setdefault(label, []).append(time.perf_counter() - start)
+                seconds.setdefault(label, []).append(clock() - start)
                 loss = log_losses if options.family in ("GradientBoosting", "AutoEnsemble") else mistakes
                 losses.setdefault(label, []).append(
                     (squared_errors if work.is_regression else loss)(model, work)
@@ -150,9 +157,11 @@ def main():
     parser.add_argument("--splits", type=int, default=1)
     parser.add_argument("--rows", type=int, default=60_000, help="the most rows of a table to use")
     parser.add_argument("--without", nargs="*", default=[], metavar="PEER")
+    parser.add_argument("--cpu", action="store_true", help="count CPU seconds, and not elapsed ones")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
-    for name in ("iris", "diabetes", "breast_cancer"):  # Compiles, and loads the peers.
+    with_categories = ["titanic.csv", "house-prices-train.csv"] if workloads.has_real_data() else []
+    for name in ("iris", "diabetes", "breast_cancer", *with_categories):  # Compiles, and loads the peers.
         measure(
             name,
             argparse.Namespace(
