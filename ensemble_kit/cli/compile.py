@@ -54,7 +54,7 @@ def _boosting() -> None:
     large = np.tile(_X, (10, 5))  # Enough for the threads to share.
     ek.GradientBoostingRegressor(n_estimators=2, n_jobs=2).fit(large, large[:, 0])
     ek.GradientBoostingRegressor(n_estimators=3, subsample=0.5).fit(_X, _VALUES).shap_values(_X[:9])
-    for loss in ("huber", "quantile", "poisson", "negative_binomial"):
+    for loss in ("huber", "quantile", "poisson", "normal", "negative_binomial"):
         ek.GradientBoostingRegressor(n_estimators=3, loss=loss).fit(_X, _THREE_CLASSES)
 
 

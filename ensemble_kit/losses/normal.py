@@ -8,6 +8,8 @@ import attrs
 import numpy as np
 from scipy.special import ndtr, ndtri
 
+from ensemble_kit.jit.compiling import summing_kernel
+from ensemble_kit.jit.elementary import exp
 from ensemble_kit.losses.distribution import CALIBRATED_SHARES, Distribution, LikelihoodTerms
 from ensemble_kit.losses.links import Link, LocationLink, bounded_exp
 from ensemble_kit.losses.selection import weighted_quantile
@@ -57,11 +59,9 @@ class Normal(Distribution):
     def derivatives(self, y: np.ndarray, scores: np.ndarray) -> LikelihoodTerms:
         """The mean's natural gradient is weighted by 1 / deviation, not by the information, which would
         neglect noisy rows (Seitzer et al., 2022). The spread takes half steps, so as to lag the mean."""
-        distances, deviations, rest = self._standardised(y, scores)
-        weights = np.minimum(deviations.mean() / deviations, _MOST_WEIGHT)  # Free of the target's units.
-        near = distances.clip(-_FARTHEST, _FARTHEST)
-        gradient = np.array([-near * deviations * weights, 1 - near * near])
-        return distances**2 / 2 + rest, gradient.T, np.array([weights, np.full(len(y), 4.0)]).T
+        (values, added), out = self.transform(y), np.empty((5, len(y)))
+        _derivatives(np.array(values, dtype=float), np.array(scores.T, dtype=float, order="C"), out)
+        return out[0] + added, out[1:3].T, out[3:].T
 
     def _standardised(self, y: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Each row's distance from the mean in deviations, the deviation, and the loss at distance 0."""
@@ -159,3 +159,22 @@ class LogNormal(Normal):
             raise ValueError(
                 f"For the log-normal distribution, y must be positive; row {y.argmin()} is {y.min()}."
             )
+
+
+@summing_kernel
+def _derivatives(y: np.ndarray, scores: np.ndarray, out: np.ndarray) -> None:
+    means, log_deviations, deviations, total = scores[0], scores[1], out[3], 0.0  # Weights replace them.
+    for row in range(len(y)):
+        deviations[row] = exp(max(log_deviations[row], _LEAST_LOG_DEVIATION))
+        total += deviations[row]
+    values, by_mean, by_spread, typical = out[0], out[1], out[2], total / len(y)
+    for row in range(len(y)):
+        deviation = deviations[row]
+        distance = (y[row] - means[row]) / deviation
+        near = min(max(distance, -_FARTHEST), _FARTHEST)
+        weight = min(typical / deviation, _MOST_WEIGHT)  # Free of the target's units.
+        rest = max(log_deviations[row], _LEAST_LOG_DEVIATION) + math.log(2 * math.pi) / 2
+        values[row] = distance * distance / 2 + rest
+        by_mean[row], by_spread[row], deviations[row] = -near * deviation * weight, 1 - near * near, weight
+    for row in range(len(y)):
+        out[4, row] = 4.0

@@ -86,7 +86,7 @@ def main():
     for loss in options.losses:
         for table in options.tables or TABLES[loss]:
             whole = workloads.real(table, options.seed, options.rows)
-            ek.GradientBoostingRegressor(loss=loss, n_estimators=2).fit(whole.X, whole.y)  # Compiles.
+            ek.GradientBoostingRegressor(loss=loss).fit(whole.X[:500], whole.y[:500])  # Compiles.
             contestants = quantile_models(whole) if loss == "quantile" else distribution_models(whole, loss)
             for name, models, work in contestants:
                 if options.only and name not in options.only:

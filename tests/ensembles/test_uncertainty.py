@@ -145,6 +145,12 @@ def test_heavy_tails_spoil_neither_the_intervals_nor_the_likelihood(loss, transf
     assert (np.diff(model.predict_quantiles(X_new[:20], levels)) > 0).all()
 
 
+@every_loss
+def test_pilots_that_calibrate_side_by_side_change_no_bit(loss):
+    X, y, _ = problem(loss, 400)
+    assert_array_equal(*(booster(loss, n_jobs=n).fit(X, y).predict_quantiles(X, LEVELS) for n in (1, 3)))
+
+
 def test_the_errors_of_given_validation_rows_set_the_quantiles():
     (X, y, _), (X_val, y_val, _) = heavy_tailed(2000, 0), heavy_tailed(2000, 1)
     model = booster("normal").fit(X, y, X_val=X_val, y_val=y_val)

@@ -13,6 +13,7 @@ from ensemble_kit.core.settings import is_auto
 from ensemble_kit.ensembles.tuning import rules
 from ensemble_kit.ensembles.tuning.calibration import calibrate
 from ensemble_kit.ensembles.tuning.outliers import find_outliers, has_one_target, ordinary_start
+from ensemble_kit.jit.parallel import each
 from ensemble_kit.losses.adapter import flat
 from ensemble_kit.protocols import Data
 
@@ -154,18 +155,26 @@ class Pilots:
 
     def shift(self, path: float) -> float | np.ndarray:
         """The loss's shift for held-out rows, after pilots that go as far as the final fit will."""
-        found: list[tuple[np.ndarray, ...]] = []
         rate = max(self.model.settings_["learning_rate"], rules.CALIBRATION_RATE * self.rate_factor)
-        for training, validation in self._splits(rules.CALIBRATION_SPLITS):
+        splits: list[tuple[Data, Data]] = []
+        for split in self._splits(rules.CALIBRATION_SPLITS):
+            splits.append(split)
+            if sum(len(validation) for _, validation in splits) >= rules.CALIBRATION_ROWS:
+                break
+
+        def held_out_rows(split: tuple[Data, Data]) -> tuple[np.ndarray, ...]:
+            training, validation = split
             # Fewer rows are overfitted sooner, so a pilot is like the final fit a little earlier.
             share = training.workers.count(training) / training.workers.count(self.run.data)
             n_rounds = math.ceil(path * math.sqrt(share) / rate)
             pilot = self._fit(
                 training, None, n_estimators=n_rounds, learning_rate=rate, n_iter_no_change=None, scoring=None
             )
-            found.append((validation.y, flat(scores_of(pilot, validation)), validation.weights))
-            if sum(len(y) for y, _, _ in found) >= rules.CALIBRATION_ROWS:
-                break
+            return validation.y, flat(scores_of(pilot, validation)), validation.weights
+
+        # Only a small table needs several, and one of its trees cannot keep the threads busy.
+        is_plain = self.model.estimator is None and not self.model.verbose and self.run.data.workers.is_local
+        found = each(held_out_rows, splits, heavy=is_plain)
         return calibrate(self.model, *map(np.concatenate, zip(*found, strict=True))) if found else 0.0
 
     def _splits(self, most: int) -> Iterator[tuple[Data, Data]]:
