@@ -45,6 +45,9 @@ _FOLDS_END, _FITS_END = 0.6, 0.97
 class _Chosen:
     trials: list[Trial]
     deadline: float | None
+    allowance: float = (
+        math.inf
+    )  #: how many times the trials' first folds would fit into the time that is left
 
 
 @estimator_class
@@ -116,11 +119,15 @@ class AutoEnsemble(NamedEnsemble):
         weights = select(outputs, rows, self._loss_on, head_start(len(rows)))
         ranked = sorted(zip(trials.remaining, weights.tolist(), strict=True), key=lambda pair: -pair[1])
         self.weights_ = {trial.name: weight for trial, weight in ranked if weight}
-        run.state = _Chosen([trial for trial, weight in ranked if weight], fits_end)
 
         parts = np.concatenate([np.full(len(tested), fold) for fold, tested in enumerate(trials.tested)])
         parts = parts if parts.any() else np.arange(len(parts)) % 2
         self._report(run, trials, nested_blend(outputs, rows, parts, self._loss_on))
+
+        chosen = [trial for trial, weight in ranked if weight]
+        seconds_left = fits_end - time.monotonic() if fits_end else math.inf
+        allowance = seconds_left / (sum(trial.first_seconds for trial in chosen) or 1e-3)
+        run.state = _Chosen(chosen, fits_end, max(allowance, 1.0))
 
     def fast_learner(self, data: Data) -> None:
         self.names_ = list(self.weights_)
@@ -131,7 +138,9 @@ class AutoEnsemble(NamedEnsemble):
         try:
             with threads(None, run.state.deadline):
                 check_cancelled()
-                return trial.candidate.fit_all(trial.candidate.table(run.data), turn.seed)
+                return trial.candidate.fit_all(
+                    trial.candidate.table(run.data), turn.seed, run.state.allowance
+                )
         except CancelledError:
             check_cancelled()
             assert trial.first_member is not None

@@ -17,6 +17,7 @@ from ensemble_kit.data import binning
 from ensemble_kit.data.dataset import Data
 from ensemble_kit.data.schema import Schema
 from ensemble_kit.ensembles.blending import shared_bins
+from ensemble_kit.ensembles.blending.defaults import default_candidates
 from ensemble_kit.ensembles.blending.selection import blend, plain_loss, select
 from ensemble_kit.ensembles.tuning import settings
 from tests.estimators import WITHOUT_DEFAULTS
@@ -147,6 +148,15 @@ def test_a_time_limit_ends_the_fit_with_a_usable_model(limit, monkeypatch):
     model = ek.AutoEnsembleRegressor(time_limit=limit, random_state=0, n_jobs=1).fit(X, y)
     assert next(clock) < 1.1 * limit + 50
     assert model.score(*regression(seed=1)) > (0.8 if limit > 3 else 0.05)
+
+
+def test_with_little_time_the_final_booster_takes_fewer_and_longer_steps():
+    data, _ = ek.GradientBoostingRegressor().read_training(*regression())
+    booster = default_candidates(data, None)["boosting"]
+    booster.fit_fold(data.take(slice(300)), 0)
+    hurried, patient = (booster.fit_all(data, 0, allowance).learner for allowance in (2, np.inf))
+    assert hurried.n_estimators_ < patient.n_estimators_ / 3
+    assert hurried.history_["weight"].sum() == pytest.approx(patient.history_["weight"].sum(), abs=0.1)
 
 
 @pytest.mark.parametrize("problem", [regression, classification])

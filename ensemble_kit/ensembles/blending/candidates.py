@@ -21,6 +21,7 @@ from ensemble_kit.ensembles.gradient_boosting import (
 from ensemble_kit.ensembles.named import fit_learner
 from ensemble_kit.ensembles.tuning import rules
 from ensemble_kit.learners.network import Network
+from ensemble_kit.losses import SquaredError
 from ensemble_kit.protocols import Data, Learner, Member, Task
 
 _FOLD_RATE = 0.1  # Folds need only rank and weigh the boosters, so they take long steps.
@@ -42,7 +43,8 @@ class Candidate:
     def fit_fold(self, data: Data, seed: int) -> Member:
         return fit_learner(self.learner, data, Task.of(data, seed=seed))
 
-    def fit_all(self, data: Data, seed: int) -> Member:
+    def fit_all(self, data: Data, seed: int, allowance: float) -> Member:
+        """There is time for `allowance` fits like that of the first fold."""
         return self.fit_fold(data, seed)
 
 
@@ -65,10 +67,11 @@ class Booster(Candidate):
         member, self._first = _fit(model, data, seed), model
         return member
 
-    def fit_all(self, data: Data, seed: int) -> Member:
+    def fit_all(self, data: Data, seed: int, allowance: float) -> Member:
         assert self._first is not None
         n_trees = 1 if self._first.settings_.get("vector_leaves") else rules.n_targets(data)
         rate = rules.final_rate(_FOLD_RATE * self._first.n_estimators_, n_trees)
+        rate = max(rate, 1.6 * _FOLD_RATE / allowance)  # All rows take about 1.6 times as long as a fold.
         model = self._like_first(min(rate, _FOLD_RATE), 1.15)  # More rows go a little further.
         return _fit(model, data, seed)
 
@@ -89,7 +92,11 @@ class BoosterUntil(Candidate):
     deadline: float
 
     def fit_fold(self, data: Data, seed: int) -> Member:
-        self.learner.set_params(n_estimators=200, callback=lambda _: time.monotonic() > self.deadline)
+        settings = rules.for_chosen_rounds(data, SquaredError()) | {"learning_rate": rules.PILOT_RATE}
+        if settings["vector_leaves"]:
+            settings |= rules.for_shared_trees(data, settings)
+        self.learner.set_params(**settings, n_estimators=round(rules.LONGEST_PATH / rules.PILOT_RATE))
+        self.learner.callback = lambda _: time.monotonic() > self.deadline
         member = _fit(self.learner, data, seed)
         self.learner.callback = None
         return member
@@ -105,14 +112,15 @@ class Networks(Candidate):
 
     def fit_fold(self, data: Data, seed: int) -> Member:
         self._n_epochs = self._n_epochs or self._best_epochs(data, seed)
-        return self._fit(data, seed, _FOLD_VISITS, range(1, 4))
+        return self._fit(data, seed, _FOLD_VISITS, 1, 3)
 
-    def fit_all(self, data: Data, seed: int) -> Member:
-        return self._fit(data, seed, _FINAL_VISITS, range(3, 7))
+    def fit_all(self, data: Data, seed: int, allowance: float) -> Member:
+        most = int(np.clip(allowance, 1, 6))
+        return self._fit(data, seed, _FINAL_VISITS, min(3, most), most)
 
-    def _fit(self, data: Data, seed: int, n_visits: int, counts: range) -> Member:
+    def _fit(self, data: Data, seed: int, n_visits: int, least: int, most: int) -> Member:
         data = _few_enough(data, seed)
-        n_networks = min(max(n_visits // (self._n_epochs * len(data)), counts[0]), counts[-1])
+        n_networks = min(max(n_visits // (self._n_epochs * len(data)), least), most)
         learner = attrs.evolve(
             self.learner, n_epochs=self._n_epochs, n_networks=n_networks, importances=_importances(data, seed)
         )

@@ -26,6 +26,7 @@ class Trial:
     outputs: list[np.ndarray] = attrs.field(factory=list)  #: for each fold's test rows
     first_member: Member | None = None  #: stands in if there is no time to fit all rows
     seconds: float = 0.0
+    first_seconds: float = 0.0  #: those of the first fold
     outcome: str = ""  #: why it left; empty while it is still in
 
     def run_fold(self, training: Data, testing: Data, seed: int, deadline: float | None) -> None:
@@ -42,6 +43,7 @@ class Trial:
             name = type(self.candidate.learner).__name__
             self.outcome = f"{name} failed in fold {len(self.outputs) + 1}: {error}"
         self.seconds += time.monotonic() - start
+        self.first_seconds = self.first_seconds or self.seconds
 
 
 @attrs.define(eq=False)
