@@ -14,7 +14,7 @@ from tests.benchmarks.contestants import CORES, installed
 AMOUNTS = ["ames", "bike_sharing", "california_housing", "house_sales"]
 TABLES = {
     "quantile": AMOUNTS,
-    "normal": AMOUNTS,
+    "normal": [*AMOUNTS, "lecture_ratings"],
     "lognormal": AMOUNTS,
     "negative_binomial": ["bike_sharing", "fremtpl2_freq"],
 }
