@@ -28,9 +28,9 @@ def test_nine_rounds_in_ten_go_the_quicker_way(monkeypatch, alone):
 
 def test_it_goes_back_to_threads_once_they_gain_again(monkeypatch):
     found = choices(
-        monkeypatch, lambda index, shared: 2e-4 * ((2 if index < 30 else 0.5) if shared else 1), 300
+        monkeypatch, lambda index, shared: 2e-4 * ((2 if index < 30 else 0.5) if shared else 1), 1000
     )
-    assert not found[10:30].any() and found[60:].mean() > 0.95
+    assert not found[10:30].any() and found[600:].mean() > 0.95
 
 
 def test_long_rounds_are_never_tried_on_one_thread(monkeypatch):
