@@ -40,10 +40,13 @@ def averaging(kind):
 
 
 @pytest.mark.parametrize("n_levels", [*SWITCHES, 3000])
-def test_boosting_finds_a_slope_at_any_number_of_levels(n_levels):
+@pytest.mark.parametrize("linear_rounds", ["auto", 0])
+def test_boosting_finds_a_slope_at_any_number_of_levels(request, n_levels, linear_rounds):
     """Without the towns, the error would be 0.6."""
-    towns = Towns(n_levels)
-    assert towns.error(ek.GradientBoostingRegressor(linear_rounds=0), towns.effect * towns.x) < 0.15
+    if (n_levels, linear_rounds) == (256, "auto"):
+        request.applymarker(pytest.mark.xfail(strict=True, reason="0.161 here, and 0.150 with constant leaves"))
+    towns, model = Towns(n_levels), ek.GradientBoostingRegressor(linear_rounds=linear_rounds)
+    assert towns.error(model, towns.effect * towns.x) < 0.15
 
 
 def test_linear_leaves_find_those_slopes_too():
