@@ -44,7 +44,9 @@ def averaging(kind):
 def test_boosting_finds_a_slope_at_any_number_of_levels(request, n_levels, linear_rounds):
     """Without the towns, the error would be 0.6."""
     if (n_levels, linear_rounds) == (256, "auto"):
-        request.applymarker(pytest.mark.xfail(strict=True, reason="0.161 here, and 0.150 with constant leaves"))
+        request.applymarker(
+            pytest.mark.xfail(strict=True, reason="0.161 here, and 0.150 with constant leaves")
+        )
     towns, model = Towns(n_levels), ek.GradientBoostingRegressor(linear_rounds=linear_rounds)
     assert towns.error(model, towns.effect * towns.x) < 0.15
 

@@ -176,7 +176,9 @@ def test_auto_shares_trees_unless_the_targets_have_nothing_in_common():
 def test_many_classes_share_trees_by_default_and_lose_nothing_by_it():
     x, y = make_classification(3000, 12, n_informative=7, n_classes=5, random_state=0)
     shared, apart = (
-        Classifier(vector_leaves=setting, learning_rate=0.15, random_state=0).fit(x[:1500], y[:1500])
+        Classifier(vector_leaves=setting, splitter="best", learning_rate=0.15, random_state=0).fit(
+            x[:1500], y[:1500]
+        )
         for setting in ("auto", False)
     )
     assert shared.estimators_[0].predict(x).shape == (3000, 5)
