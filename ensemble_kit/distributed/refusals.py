@@ -84,5 +84,3 @@ def _check_tree(tree: TreeSettings) -> None:
         )
     if tree.max_leaf_nodes is None and (tree.max_depth is None or is_auto(tree.max_depth)):
         refuse("max_leaf_nodes=None", "each split costs an exchange. Set max_leaf_nodes or max_depth")
-    if getattr(tree, "splitter", "best") == "random":
-        refuse("splitter='random'", "random cuts are not made from histograms")

@@ -28,8 +28,8 @@ from ensemble_kit.trees.histogram.layout import RowLayout, make_row_layout
 from ensemble_kit.trees.leaves import largest_count, share_pure_leaves, write_outputs
 from ensemble_kit.trees.node.grower import NodeGrower
 from ensemble_kit.trees.node.packing import PackedCodes, pack_codes
-from ensemble_kit.trees.node.random_cuts import make_knots
 from ensemble_kit.trees.pruning import prune
+from ensemble_kit.trees.random_cuts import make_knots
 from ensemble_kit.trees.records import BinnedDataset, GrowerState, TreeInputs
 from ensemble_kit.trees.row_weights import RowWeights
 from ensemble_kit.trees.tree import Tree
@@ -289,10 +289,11 @@ class TreeTrainer:
             and (self.settings.max_leaf_nodes or self.settings.max_depth)
             and params["max_leaves"][0] <= MAX_HISTOGRAM_LEAVES
             and 16 * min(n_outputs, 2) * n_total_bins * max_open_nodes(params) <= _MAX_HISTOGRAM_BYTES
-            and not (params["random_cuts"][0] or params["uses_entropy"][0] or has_own_statistics)
+            and (is_gradient or not params["random_cuts"][0])
+            and not (params["uses_entropy"][0] or has_own_statistics)
         )
         if suits_histograms:
-            return HistogramGrower(self.dataset, params, self._layout, self.data.workers)
+            return HistogramGrower(self.dataset, params, self._layout, self._knots, self.data.workers)
         if not self.data.workers.is_local:
             raise ValueError("Rows on several machines need max_bins up to 255, and a tree of limited size.")
         return NodeGrower(

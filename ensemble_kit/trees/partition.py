@@ -53,6 +53,17 @@ def partition(
 
 
 @inline
+def n_at_most(ascending: np.ndarray, value: float) -> int:
+    """`np.searchsorted(ascending, value, side="right")`, without branches."""
+    found, length = 0, len(ascending)
+    while length:
+        half = (length + 1) // 2
+        found += half & -opaque(ascending[unsigned(found + half - 1)] <= value)
+        length -= half
+    return found
+
+
+@inline
 def is_in_set(sets: np.ndarray, start: int, code: int) -> int:
     """1 if a code's bit is set in the bitset that begins at word `start`, and else 0."""
     return np.int64(sets[unsigned(start + (code >> 5))]) >> (code & 31) & 1  # type: ignore[return-value]

@@ -43,6 +43,7 @@ def assert_same_as_local(model, X, y, *weights, edges=None):
         (GradientBoostingRegressor(DecisionTreeRegressor(max_depth=2, max_bins=255), **FEW), SCORE),
         (GradientBoostingRegressor(**FEW, loss="gamma", categorical_features=["mostly_zero"]), np.exp(SCORE)),
         (GradientBoostingClassifier(**FEW), SCORE > 0),
+        (GradientBoostingClassifier(**FEW, splitter="random"), SCORE > 0),
         (GradientBoostingClassifier(**FEW, loss="exponential"), SCORE > 0),
         (GradientBoostingClassifier(**FEW, class_weight="balanced"), LABELS),
         (GradientBoostingClassifier(**FEW, vector_leaves=True), pd.qcut(SCORE, 5, labels=False)),

@@ -48,8 +48,6 @@ class MedianLeaves(ek.losses.SquaredError):
         (Booster(loss=MedianLeaves()), r"loss=MedianLeaves\(\)"),
         (Booster(ek.LinearRegressor()), "estimator=LinearRegressor"),
         (Booster(ek.DecisionTreeRegressor(max_depth=3)), "max_bins=None"),
-        (Booster(ek.DecisionTreeRegressor(max_depth=3, max_bins=9, splitter="random")), "splitter='random'"),
-        (Booster(splitter="random"), "splitter='random'"),
         (Booster(linear_rounds=5), "linear_rounds"),
         (Booster(max_bins=256), "max_bins=256"),
         (Booster(max_leaf_nodes=None), "max_leaf_nodes=None"),

@@ -190,11 +190,32 @@ def test_coarse_or_random_cuts_leave_each_row_in_the_leaf_that_learned_from_it(s
     assert_allclose(member.leaf_values[:, 0], np.bincount(leaves, y) / np.bincount(leaves), atol=1e-9)
 
 
-def test_a_random_cut_is_uniform_over_the_range_of_the_values():
+@pytest.mark.parametrize("storage", ["dense", "sparse"])
+def test_random_cuts_of_histograms_leave_each_row_in_the_leaf_that_learned_from_it(storage):
+    random = np.random.default_rng(3)
+    X, y = random_table(random, 9000)
+    data = read(stored(X, storage), y, None, SETS)
+    task = random_task(random, data, "gradient")
+    learner, trees = DecisionTreeRegressor(splitter="random", max_leaf_nodes=300, max_bins=255), []
+    for n_threads in (1, 3):
+        with threads(n_threads):
+            out = np.empty((9000, 1))
+            trees.append(learner.prepare(data).fit_member(task, out))
+        assert_array_equal(out, output_of(trees[0], X))
+    leaves = np.searchsorted(trees[0].leaf_nodes, nodes_of(trees[0], X))
+    steps = np.bincount(leaves, task.weighted_targets[:, 0]) / np.bincount(leaves, task.weights)
+    assert len(steps) == 300 and set(SETS) <= set(trees[0].split_features)
+    assert_allclose(trees[0].leaf_values[:, 0], steps, atol=1e-7)
+
+
+@pytest.mark.parametrize("is_gradient", [False, True])  # A gradient's cuts are made from histograms.
+def test_a_random_cut_is_uniform_over_the_range_of_the_values(is_gradient):
     X = np.random.default_rng(4).random((300, 1)) ** 4
     data = read(X, X[:, 0])
-    trainer = DecisionTreeRegressor(max_depth=1, splitter="random").prepare(data)
-    cuts = [trainer.fit_member(Task.of(data, seed=seed)).splits["threshold"][0] for seed in range(500)]
+    settings = {"max_bins": 255} if is_gradient else {}
+    trainer = DecisionTreeRegressor(max_depth=1, splitter="random", **settings).prepare(data)
+    tasks = (Task.of(data, seed=seed, is_gradient=is_gradient) for seed in range(500))
+    cuts = [trainer.fit_member(task).splits["threshold"][0] for task in tasks]
     assert_allclose(np.sort(cuts), np.linspace(X.min(), X.max(), 500), atol=0.08)
 
 

@@ -80,6 +80,7 @@ class HistogramGrower(Grower):
         dataset: BinnedDataset,
         params: np.ndarray,
         layout: RowLayout,
+        knots: np.ndarray,
         workers: Workers = LOCAL,
     ) -> None:
         n_rows, n_total_bins, n_groups = (
@@ -104,6 +105,7 @@ class HistogramGrower(Grower):
             category_bins=np.empty((n_groups, 2, 64, n_channels), dtype=np.int64),
             category_codes=np.empty((n_groups, 2, 64), dtype=np.int64),
             category_scratch=category_buffers(self.n_codes, n_channels, n_groups),
+            knots=knots,
             block_quantized=aligned_zeros((n_chunks, BLOCK_ROWS, n_channels), np.int64),
             block_codes=aligned_zeros((n_chunks, BLOCK_STRIPS, BLOCK_CODES), np.uint8),
             all_reduce=0,

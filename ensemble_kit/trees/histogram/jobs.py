@@ -35,6 +35,7 @@ from ensemble_kit.trees.histogram.layout import RowLayout
 from ensemble_kit.trees.leaves import write_outputs
 from ensemble_kit.trees.partition import partition, partition_high_cardinality
 from ensemble_kit.trees.quantization import absolute_sums, quantize
+from ensemble_kit.trees.random_cuts import cut_histogram
 from ensemble_kit.trees.records import BinnedDataset, GrowerState, TreeInputs
 from ensemble_kit.trees.splitting import best_cut, copy_sums, make_bitset, reset_split_info, sort_categories
 
@@ -64,6 +65,7 @@ class HistogramBuffers(NamedTuple):
     category_bins: np.ndarray  #: (n_groups, 2, 64, n_channels) where each group sorts categories
     category_codes: np.ndarray  #: (n_groups, 2, 64)
     category_scratch: CategoryBuffers  #: with a copy for each group
+    knots: np.ndarray  #: see `random_cuts`; empty in other trees
     block_quantized: np.ndarray  #: (n_chunks, BLOCK_ROWS, n_channels) for each thread's `build_dense`
     block_codes: np.ndarray  #: (n_chunks, BLOCK_STRIPS, BLOCK_CODES)
     all_reduce: int  #: the address of a function that adds up sums over machines and returns 0; or 0
@@ -353,8 +355,11 @@ def _try_column(
         else:
             split_info.key = key
         return
-    codes = buffers.category_codes[group, 0]
-    if column.is_set:
+    codes, drawn = buffers.category_codes[group, 0], 0
+    if params.random_cuts:
+        sides = buffers.category_bins[group, 0, :3]
+        drawn, bins = cut_histogram(dataset, column, buffers.knots[position], bins, tie >> 32, sides), sides
+    elif column.is_set:
         filled, n_filled = buffers.category_bins[group, 0], 0
         for code in range(len(bins)):
             copy_sums(bins[code], filled[n_filled])
@@ -379,7 +384,11 @@ def _try_column(
         return
     split_info.column, split_info.tie = position, tie
     if column.is_set:
-        split_info.cut, split_info.threshold = make_bitset(codes, last_left, split_info.missing_right), 0.0
+        split_info.threshold = 0.0
+        if params.random_cuts:  # With both sides on the left, only the missing go right.
+            split_info.cut = (drawn if last_left == 1 else 0) | split_info.missing_right
+        else:
+            split_info.cut = make_bitset(codes, last_left, split_info.missing_right)
         return
     first_right = last_left + 1
     while first_right < len(bins) and bins[first_right, 0] == 0:
@@ -387,9 +396,11 @@ def _try_column(
     split_info.cut, split_info.threshold = column.n_bins, np.inf
     # Cut in the middle of any empty bins, on a bin edge, so that there are few distinct thresholds.
     if first_right < len(bins):
-        split_info.cut = (last_left + first_right - 1) // 2
+        split_info.cut, share = (last_left + first_right - 1) // 2, 0.5
+        if params.random_cuts:
+            split_info.cut, share = drawn, (tie & 0xFFFFFFFF) / 2.0**32
         edge = column.first_bin + split_info.cut
-        split_info.threshold = threshold_between(dataset.highest[edge - 1], dataset.lowest[edge])
+        split_info.threshold = threshold_between(dataset.highest[edge - 1], dataset.lowest[edge], share)
 
 
 @inner

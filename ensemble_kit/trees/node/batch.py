@@ -23,6 +23,7 @@ from ensemble_kit.jit.vectors import (
 )
 from ensemble_kit.trees.high_cardinality import CategoryBuffers
 from ensemble_kit.trees.node.packing import PackedCodes
+from ensemble_kit.trees.partition import n_at_most
 
 BATCH_WIDTH = 8
 FOUR_ROWS = 4 * BATCH_WIDTH
@@ -162,17 +163,6 @@ def nearest_codes(batch: np.ndarray, n_items: int, lane: int, cut: int) -> tuple
         codes = load(batch, opaque(BATCH_WIDTH * i), FOUR_ROWS)
         below, above = min(below, cut - codes), min(above, codes - (cut + 1))
     return cut - lane_of(_least_of_four(below), lane), cut + 1 + lane_of(_least_of_four(above), lane)
-
-
-@inline
-def n_at_most(ascending: np.ndarray, value: float) -> int:
-    """`np.searchsorted(ascending, value, side="right")`, without branches."""
-    found, length = 0, len(ascending)
-    while length:
-        half = (length + 1) // 2
-        found += half & -opaque(ascending[unsigned(found + half - 1)] <= value)
-        length -= half
-    return found
 
 
 @inner

@@ -25,7 +25,7 @@ from ensemble_kit.trees.node.buckets import (
 )
 from ensemble_kit.trees.node.labels import accumulate_label_sides, accumulate_labels, add_up_classes
 from ensemble_kit.trees.node.packing import IS_SET
-from ensemble_kit.trees.node.random_cuts import draw_cut
+from ensemble_kit.trees.random_cuts import draw_cut
 from ensemble_kit.trees.records import BinnedDataset, GrowerState, Node, SplitInfo, TreeParams
 from ensemble_kit.trees.splitting import NEAR_TIE, best_cut, make_bitset, record_cut, sort_categories
 

@@ -1,4 +1,4 @@
-"""The cuts of extra trees: any set of categories, or uniform over the range of a node's values.
+"""Random cuts, as in extra trees: any set of categories, or uniform over the range of a node's values.
 
 Nodes hold codes, not values. To go between the two, each column keeps *knots*: the values of 64 evenly spaced
 codes, which are few enough to stay in the cache. Between knots, values are taken to be evenly spaced too,
@@ -9,11 +9,11 @@ import numpy as np
 from numpy import uint64 as unsigned
 
 from ensemble_kit.data.binning import BinnedColumn
-from ensemble_kit.jit.compiling import inline
+from ensemble_kit.jit.compiling import inline, inner
 from ensemble_kit.jit.instructions import bit_count
 from ensemble_kit.jit.memory import aligned_zeros
 from ensemble_kit.jit.vectors import bits_of, load
-from ensemble_kit.trees.node.batch import n_at_most
+from ensemble_kit.trees.partition import n_at_most
 from ensemble_kit.trees.records import BinnedDataset
 
 _N_KNOTS = 64
@@ -66,3 +66,28 @@ def draw_cut(
         before, after = knots[unsigned(knot)], knots[unsigned(knot + 1)]
         code = 1 + (knot + (value - before) / (after - before)) * knots[_SPACING]
     return max(int(code if abs(code) < high - 1 else high - 1.0), low)
+
+
+@inner
+def cut_histogram(
+    dataset: BinnedDataset,
+    column: BinnedColumn,
+    knots: np.ndarray,
+    bins: np.ndarray,
+    bits: int,
+    sides: np.ndarray,
+) -> int:
+    """Draw a cut of a node's bins, and write to `sides` the sums of the missing, the left and the right."""
+    low, high = 1, len(bins) - 1
+    while high > low and bins[high, 0] == 0:
+        high -= 1
+    while low < high and bins[low, 0] == 0:
+        low += 1
+    cut = draw_cut(dataset, column, knots, low, high, bits)
+    for channel in range(bins.shape[1]):
+        left = right = 0
+        for code in range(low, high + 1):
+            is_right = cut >> code & 1 if column.is_set else code > cut
+            left, right = left + bins[code, channel] * (1 - is_right), right + bins[code, channel] * is_right
+        sides[0, channel], sides[1, channel], sides[2, channel] = bins[0, channel], left, right
+    return cut
