@@ -91,7 +91,7 @@ def for_separable_classes(data: Data) -> dict[str, Any]:
     return {
         "splitter": "random",
         "l2_regularization": 0.3,
-        "max_features": max(_n_drawn(n_features), min(n_features // 2, 32)),
+        "max_features": max(_n_drawn(n_features), min(3 * n_features // 4, 48)),
     }
 
 
