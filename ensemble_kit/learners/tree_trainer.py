@@ -191,9 +191,8 @@ class TreeTrainer:
             )
         buffers.sketch(gradients, hessians, task.output_weights, task.seed)
         counts = _NO_COUNTS if task.counts is None else plain(task.counts, np.int32)
-        inputs = TreeInputs(
-            buffers.gradients, buffers.hessians, counts, self.statistics, buffers.target_center, _NO_OUT
-        )
+        center = _zeros(len(buffers.gradients))
+        inputs = TreeInputs(buffers.gradients, buffers.hessians, counts, self.statistics, center, _NO_OUT)
         self._check_shapes(inputs, len(inputs.targets), out)
         grower, idle = self._idle_grower(_Kind(True, False, len(inputs.targets)))
         self._grow(grower, inputs, task, np.inf)

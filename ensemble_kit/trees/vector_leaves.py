@@ -30,7 +30,6 @@ class VectorLeaves:
         self.workers = workers
         self.gradients = np.empty((min(n_outputs, SKETCH_SIZE), n_rows))  #: of the sketch
         self.hessians = np.empty(n_rows)  #: of the sketch
-        self.target_center = np.zeros(len(self.gradients))
         self._leaf_of = np.zeros(n_rows, dtype=np.uint32)
         self._row_blocks = blocks(n_rows, max(_VALUES_PER_TASK // n_outputs, _CACHED_ROWS))
         self._output_blocks = blocks(n_outputs, max(_VALUES_PER_TASK // max(n_rows, 1), 1))

@@ -67,13 +67,13 @@ def rank_splits(
     splits["cut"] = np.clip(found["threshold"] + 1, 0, 255)  # A statistic's code is its value plus 1.
     splits["cut"][is_numeric] = in_group[ranks] + 1
     splits["slot"][is_numeric] = layout.n_slots + np.searchsorted(starts, ranks, "right") - 1
-    splits, first_split = _join_groups(splits, sets, np.cumsum([0, *sizes]))
+    splits, first_split = _join_runs(splits, sets, np.cumsum([0, *sizes]))
     return RankedSplits(
         splits, sets, first_split, values[positions], np.append(starts, len(pairs)), slots[starts]
     )
 
 
-def _join_groups(
+def _join_runs(
     splits: np.ndarray, sets: np.ndarray, first_split: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Keep one record for each run of splits that make the same test in consecutive nodes."""
